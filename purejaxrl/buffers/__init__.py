@@ -1,0 +1,3 @@
+"""Buffers."""
+
+__all__: list[str] = []

@@ -1,0 +1,22 @@
+"""The `purejaxrl` command. Commands import JAX inside their bodies, so that help is instant."""
+
+import sys
+
+import click
+
+from purejaxrl.core.errors import UsageError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="purejaxrl")
+def cli() -> None:
+    """Reinforcement learning in JAX: many seeds in one compiled program."""
+
+
+def main() -> None:
+    """Run the command. A user's mistake ends with status 2 and no traceback."""
+    try:
+        cli(prog_name="purejaxrl")
+    except UsageError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2)

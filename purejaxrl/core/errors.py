@@ -1,0 +1,20 @@
+"""The error for a user's mistake. This module imports nothing heavy."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """A mistake in what was asked for. The message names the cause and the fix."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """Build the error for a misspelt name, with the nearest known one."""
+    by_lower_case = {option.lower(): option for option in known}
+    wanted = str(name).lower()
+    same_ending = [option for option in by_lower_case if option.endswith(f".{wanted}")]
+    nearest = same_ending or difflib.get_close_matches(wanted, by_lower_case, n=1, cutoff=0.6)
+    if nearest:
+        return UsageError(f"Unknown {kind} {name!r}. Did you mean {by_lower_case[nearest[0]]!r}?")
+    options = ", ".join(by_lower_case.values()) or "(there are none)"
+    return UsageError(f"Unknown {kind} {name!r}. Choose from: {options}.")

@@ -1,0 +1,3 @@
+"""Trajectory files in and out."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Dead-end discovery."""
+
+__all__: list[str] = []

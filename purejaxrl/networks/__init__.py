@@ -1,0 +1,3 @@
+"""Torsos, heads and recurrent cells. Private."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Experiments, presets, the one loop and evaluation, all pure. Private."""
+
+__all__: list[str] = []
