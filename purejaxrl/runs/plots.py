@@ -1,0 +1,249 @@
+"""The look that all figures share, and learning curves.
+
+Build and save a figure inside `with style():`. Nothing here touches pyplot.
+"""
+
+import itertools
+import math
+import textwrap
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
+from numpy.typing import ArrayLike
+
+from purejaxrl.runs import records, statistics
+
+__all__ = [
+    "COLOURS",
+    "WIDTH",
+    "Curve",
+    "Panel",
+    "curve_figure",
+    "draw_band",
+    "legend_below",
+    "line_style",
+    "save_learning_curve",
+    "split_panel",
+    "style",
+]
+
+# Okabe and Ito's colour-blind-safe palette, without its yellow, which is faint on white.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Dashes keep lines apart in greyscale. Their number is coprime with the colours'.
+_DASHES = ("-", (0, (5, 1.5)), (0, (1.2, 1.2)), (0, (5, 1.2, 1.2, 1.2)))
+WIDTH = 6.5  # Inches: a paper's text width, so that fonts are printed at their stated size.
+_LINES_PER_PANEL = 6
+_MOST_PANELS = 16
+_STYLE = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#444444",
+    "axes.formatter.useoffset": False,
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 9,
+    "figure.constrained_layout.use": True,
+    "figure.labelsize": 9,
+    "figure.titlesize": 10,
+    "font.size": 9,
+    "grid.color": "#e6e6e6",
+    "grid.linewidth": 0.6,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "legend.handlelength": 2.6,
+    "lines.linewidth": 1.5,
+    "pdf.fonttype": 42,  # Conferences refuse the default Type 3 fonts.
+    "savefig.bbox": "tight",
+    "savefig.dpi": 200,
+    "svg.hashsalt": "purejaxrl",  # The same figure gives the same bytes.
+    "text.parse_math": False,  # A user's dollar signs stay text.
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+}
+
+
+def style() -> AbstractContextManager[None]:
+    """Apply the shared look, and put the user's own settings back afterwards."""
+    return matplotlib.style.context(["default", _STYLE])
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """The colour and dashes of the `index`-th line."""
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
+
+
+def draw_band(
+    axes: Axes,
+    x: ArrayLike,
+    value: ArrayLike,
+    low: ArrayLike,
+    high: ArrayLike,
+    *,
+    index: int = 0,
+    label: str | None = None,
+) -> Line2D:
+    """Draw a line inside its interval."""
+    look = line_style(index)
+    axes.fill_between(x, low, high, color=look["color"], alpha=0.16, linewidth=0)
+    if np.isfinite(value).sum() == 1:  # A lone point has neither length nor area.
+        axes.vlines(x, low, high, color=look["color"])
+        look["marker"] = "o"
+    return axes.plot(x, value, label=label, **look)[0]
+
+
+def legend_below(figure: Figure, lines: Sequence[Line2D]) -> None:
+    """Put one legend under the figure, in as many columns as fit."""
+    labels = [textwrap.fill(str(line.get_label()), 80) for line in lines]
+    column_inches = 0.6 + 0.062 * max(map(len, labels))
+    columns = max(1, min(len(lines), int(figure.get_figwidth() / column_inches)))
+    figure.set_figheight(figure.get_figheight() + 0.19 * math.ceil(len(lines) / columns))
+    figure.legend(lines, labels, loc="outside lower center", ncols=columns)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A grid point's line. `index` picks its colour and dashes."""
+
+    label: str
+    point: records.Point
+    index: int
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    curves: list[Curve]
+
+
+def split_panel(panel: Panel) -> list[Panel]:
+    """Spread the curves evenly over as many panels as keep their bands readable."""
+    count = len(panel.curves)
+    size = math.ceil(count / math.ceil(count / _LINES_PER_PANEL))
+    if count > 2 * _LINES_PER_PANEL:
+        size = 4
+    return [Panel(panel.title, panel.curves[at : at + size]) for at in range(0, count, size)]
+
+
+def curve_figure(panels: Sequence[Panel], *, share_axes: bool = True) -> Figure:
+    """Evaluation returns against steps: the interquartile mean over seeds, with its interval."""
+    looks = {(curve.label, curve.index) for panel in panels for curve in panel.curves}
+    one_legend = len(looks) <= len(COLOURS)
+    columns = 1 if len(panels) == 1 else 3 if one_legend and len(panels) in (3, 5, 6, 9) else 2
+    rows = math.ceil(len(panels) / columns)
+    height = 3.4 if len(panels) == 1 else rows * (2.1 if one_legend else 2.8) + 0.2
+    figure = Figure(figsize=(WIDTH, height))
+    lines: dict[str, Line2D] = {}
+    for number, panel in enumerate(panels):
+        first = figure.axes[0] if share_axes and number else None
+        axes = figure.add_subplot(rows, columns, number + 1, sharex=first, sharey=first)
+        drawn = [_draw_curve(axes, curve) for curve in panel.curves]
+        lines |= {str(line.get_label()): line for line in drawn if line.get_label()}
+        axes.set_title(textwrap.fill(panel.title, 84 // columns))
+        axes.xaxis.set_major_locator(
+            MaxNLocator(7 - columns, steps=[1, 2, 2.5, 5, 10], integer=True)
+        )
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if number % columns == 0:
+            axes.set_ylabel("Evaluation return")
+        if number >= len(panels) - columns:
+            axes.set_xlabel("Environment steps")
+        if not one_legend:
+            labels = [textwrap.fill(curve.label, 84 // columns) for curve in panel.curves]
+            below = -0.3 if number >= len(panels) - columns else -0.12
+            axes.legend(drawn, labels, loc="upper left", bbox_to_anchor=(0, below), borderpad=0)
+    for axes in figure.axes:
+        axes.set_xlim(left=0)
+    keys = list(lines.values()) if one_legend else []
+    if any(curve.point.diverged for panel in panels for curve in panel.curves):
+        label = "a seed diverged and is left out from here"
+        keys.append(Line2D([], [], color="black", marker="x", linestyle="", label=label))
+    if keys:
+        legend_below(figure, keys)
+    return figure
+
+
+def save_learning_curve(folder: Path) -> Path:
+    """Write `curve.png` in a run folder, with one line for each grid point."""
+    record = records.read(folder)
+    settings = record.points[0].settings
+    seeds = settings["seeds"]
+    title = f"{settings['agent.name']} on {settings['env.id']}"
+    title += "" if record.finished else " (unfinished)"
+    notes = [f"Interquartile mean of {seeds} seeds with its 95% bootstrap interval."]
+    if seeds == 1:
+        notes = ["One seed, so there is no interval."]
+    panels = _sweep_panels(record.points)
+    if len(panels) > _MOST_PANELS:
+        notes.append(f"Of {len(panels)} panels, the {_MOST_PANELS} that end highest are shown.")
+        panels = sorted(panels, key=_highest_ending, reverse=True)[:_MOST_PANELS]
+    notes += _divergence_note(record.points)
+    path = record.folder / "curve.png"
+    with style():
+        figure = curve_figure(panels)
+        figure.suptitle(textwrap.fill(title, 76))
+        note = "\n".join(textwrap.fill(note, 115) for note in notes)
+        figure.text(0.5, -0.01, note, ha="center", va="top", fontsize=7.5, color="#444444")
+        figure.savefig(path)
+    return path
+
+
+def _draw_curve(axes: Axes, curve: Curve) -> Line2D:
+    point = curve.point
+    present = ~np.isnan(point.eval_returns)
+    counts = present.sum(axis=1)
+    band = np.full((3, len(point.steps)), np.nan)
+    for count in np.unique(counts[counts > 0]):
+        rows = counts == count
+        returns = point.eval_returns[rows][present[rows]].reshape(-1, count)
+        band[:, rows] = statistics.interquartile_mean(returns), *statistics.interval(returns)
+    line = draw_band(axes, point.steps, *band, index=curve.index)
+    line.set_label(curve.label)
+    steps = [step for step in point.diverged.values() if step is not None]
+    cross = {"color": line.get_color(), "marker": "x", "linestyle": "", "markeredgewidth": 1.5}
+    if counts.any():
+        heights = np.interp(steps, point.steps[counts > 0], band[0, counts > 0])
+        axes.plot(steps, heights, zorder=3, **cross)
+    else:  # No line to sit on, so the crosses go along the bottom.
+        axes.plot(steps, [0.04] * len(steps), transform=axes.get_xaxis_transform(), **cross)
+    return line
+
+
+def _sweep_panels(points: list[records.Point]) -> list[Panel]:
+    """One panel for a few points; otherwise the last swept key varies within each panel."""
+    outer = 0 if len(points) <= _LINES_PER_PANEL else len(points[0].swept) - 1
+
+    def part(point: records.Point, keys: slice) -> str:
+        return records.describe(dict(list(point.swept.items())[keys]))
+
+    panels = []
+    for title, group in itertools.groupby(points, lambda point: part(point, slice(outer))):
+        curves = [Curve(part(p, slice(outer, None)), p, index) for index, p in enumerate(group)]
+        panels += split_panel(Panel(title, curves))
+    return panels
+
+
+def _highest_ending(panel: Panel) -> float:
+    endings = [curve.point.eval_returns[-1:].ravel() for curve in panel.curves]
+    means = [statistics.interquartile_mean(ending[~np.isnan(ending)]) for ending in endings]
+    return max((mean for mean in means if not math.isnan(mean)), default=-math.inf)
+
+
+def _divergence_note(points: list[records.Point], most: int = 6) -> list[str]:
+    named = [
+        f"seed {seed}"
+        + (f" of {records.describe(point.swept)}" if point.swept else "")
+        + ("" if step is None else f" at step {step:,}")
+        for point in points
+        for seed, step in point.diverged.items()
+    ]
+    more = f"; and {len(named) - most} more, named by `purejaxrl report`" * (len(named) > most)
+    return [f"Diverged: {'; '.join(named[:most])}{more}."] if named else []

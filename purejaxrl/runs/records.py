@@ -1,0 +1,241 @@
+"""Reading what a run folder says about its runs: settings, learning curves and final returns."""
+
+import csv
+import io
+import itertools
+import json
+import math
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from purejaxrl.core.errors import UsageError
+
+__all__ = ["Point", "Record", "describe", "read"]
+
+FORMAT = 1
+_COLUMNS = ("run", "seed", "step", "train_return", "eval_return")
+_WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
+
+# For each run, by step: the seed, the training return and the evaluation return.
+_Rows = list[dict[int, tuple[int, float, float]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """All seeds of one grid point. A folder without a sweep has one. NaN marks no value."""
+
+    settings: dict[str, Any]  # Every setting by its dotted key, the swept values included.
+    swept: dict[str, Any]
+    steps: np.ndarray  # [evaluations]
+    train_returns: np.ndarray  # [evaluations, seeds]
+    eval_returns: np.ndarray  # [evaluations, seeds]
+    final_returns: np.ndarray | None  # [seeds], or None while the folder is unfinished.
+    diverged: dict[int, int | None]  # From seed to step, where the step is known.
+
+
+@dataclass(frozen=True)
+class Record:
+    """One run folder."""
+
+    folder: Path
+    points: list[Point]
+
+    @property
+    def finished(self) -> bool:
+        return self.points[0].final_returns is not None
+
+
+def read(folder: str | Path) -> Record:
+    """Read a run folder, which may still be training."""
+    folder = Path(folder)
+    if not (folder / "config.toml").is_file():
+        raise _not_a_run_folder(folder)
+    settings, sweep = _read_config(folder / "config.toml")
+    grid = [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]
+    seeds = settings["seeds"]
+    # The summary is read first: once it exists, no more rows will be written.
+    outcomes = _read_summary(folder / "summary.json", len(grid) * seeds)
+    rows = _read_metrics(folder / "metrics.csv", len(grid) * seeds, finished=bool(outcomes))
+    points = []
+    for index, swept in enumerate(grid):
+        runs = slice(index * seeds, (index + 1) * seeds)
+        if outcomes:
+            _check_complete(folder / "metrics.csv", rows[runs], outcomes[runs], runs.start)
+        points.append(_point(settings | swept, swept, rows[runs], outcomes[runs]))
+    return Record(folder, points)
+
+
+def describe(settings: Mapping[str, Any]) -> str:
+    """Settings as a label, without their table's name where that is unambiguous."""
+    endings = [key.rpartition(".")[2] for key in settings]
+    parts = []
+    for ending, (key, value) in zip(endings, settings.items(), strict=True):
+        clear = endings.count(ending) == 1 and not key.startswith(("curiosity.", "evaluation."))
+        text = json.dumps(value) if isinstance(value, bool) else "none" if value is None else value
+        parts.append(f"{ending if clear else key}={text}")
+    return ", ".join(parts)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    seed: int
+    final_return: float
+    diverged_at_step: int | None
+
+
+def _point(
+    settings: dict[str, Any], swept: dict[str, Any], rows: _Rows, outcomes: list[_Outcome]
+) -> Point:
+    steps = sorted(set().union(*rows))
+    absent = (0, math.nan, math.nan)
+    returns = np.array([[run.get(step, absent)[1:] for run in rows] for step in steps])
+    returns = returns.reshape(len(steps), len(rows), 2)
+    if outcomes:
+        final = np.array([outcome.final_return for outcome in outcomes])
+        diverged = {o.seed: o.diverged_at_step for o in outcomes if math.isnan(o.final_return)}
+    else:
+        final, diverged = None, {}
+        # With no summary yet, divergence shows as evaluation returns that stop for good.
+        for run in rows:
+            for step in sorted(run, reverse=True):
+                seed, _, evaluation = run[step]
+                if not math.isnan(evaluation):
+                    break
+                diverged[seed] = step
+    return Point(
+        settings, swept, np.array(steps), returns[..., 0], returns[..., 1], final, diverged
+    )
+
+
+def _not_a_run_folder(folder: Path) -> UsageError:
+    if not folder.exists():
+        return UsageError(f"{folder} does not exist. Give a folder written by `purejaxrl train`.")
+    inside = sorted(folder.glob("*/config.toml"))
+    fix = f"Did you mean {inside[0].parent}?" if inside else "Give the --out folder of a run."
+    return UsageError(f"{folder} is not a run folder: it has no config.toml. {fix}")
+
+
+def _damaged(path: Path, cause: str) -> UsageError:
+    return UsageError(f"{path} is damaged: {cause}. Restore it, or train the run again.")
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Restore it, or save it as UTF-8.") from None
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _read_versioned(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+    text = _read_text(path)
+    try:
+        content = parse(text)
+    except ValueError as error:
+        raise _damaged(path, str(error)) from None
+    version = content.get("format") if isinstance(content, dict) else None
+    if not isinstance(version, int):
+        raise _damaged(path, "it has no format number")
+    if version > FORMAT:
+        raise UsageError(
+            f"{path} has format {version}, and this version reads up to {FORMAT}. "
+            "Upgrade purejaxrl."
+        )
+    return content
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        nested = isinstance(value, dict)
+        flat |= _flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat
+
+
+def _read_config(path: Path) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    config = _read_versioned(path, tomllib.loads)
+    del config["format"]
+    sweep = config.pop("sweep", {})
+    settings = _flatten(config)
+    for key, kind in {"agent.name": str, "env.id": str, "seeds": int, "seed": int}.items():
+        if not isinstance(settings.get(key), kind):
+            raise _damaged(path, f"{key} is missing or of the wrong type")
+    if settings["seeds"] < 1:
+        raise _damaged(path, "seeds is below 1")
+    if not isinstance(sweep, dict) or not all(isinstance(v, list) and v for v in sweep.values()):
+        raise _damaged(path, "[sweep] must give a list of values for each key")
+    return settings, sweep
+
+
+def _read_summary(path: Path, runs: int) -> list[_Outcome]:
+    if not path.exists():
+        return []
+    summary = _read_versioned(path, json.loads)
+    outcomes = []
+    try:
+        for run, final in zip(summary["runs"], summary["final_returns"], strict=True):
+            step = None if run["diverged_at_step"] is None else int(run["diverged_at_step"])
+            sound = step is None and final is not None and math.isfinite(final)
+            outcomes.append(_Outcome(int(run["seed"]), float(final) if sound else math.nan, step))
+    except (KeyError, TypeError, ValueError):
+        raise _damaged(path, "its runs and final_returns are incomplete") from None
+    if len(outcomes) != runs:
+        raise _damaged(path, f"it has {len(outcomes)} runs where config.toml has {runs}")
+    return outcomes
+
+
+def _read_metrics(path: Path, runs: int, *, finished: bool) -> _Rows:
+    rows: _Rows = [{} for _ in range(runs)]
+    text = _read_text(path) if finished or path.exists() else ""
+    if not finished:
+        text = text[: text.rfind("\n") + 1]  # The trainer may be halfway through a line.
+        if not text:
+            return rows
+    lines = csv.reader(io.StringIO(text), strict=True)
+    filled = (cells for cells in lines if any(cells))
+    try:
+        header = [name.strip() for name in next(filled, [])]
+        if any(header.count(name) != 1 for name in _COLUMNS):
+            raise ValueError(f"the header must name {','.join(_COLUMNS)}, separated by commas")
+        columns = [header.index(name) for name in _COLUMNS]
+        for cells in filled:
+            if len(cells) != len(header):
+                raise ValueError(f"{len(cells)} cells where the header has {len(header)}")
+            run, seed, step = (_whole_number(cells[column]) for column in columns[:3])
+            if not 0 <= run < runs:
+                raise ValueError(f"run {run}, but config.toml has runs 0 to {runs - 1}")
+            if step in rows[run]:
+                raise ValueError(f"a second row for run {run} at step {step}")
+            rows[run][step] = (seed, _number(cells[columns[3]]), _number(cells[columns[4]]))
+    except (ValueError, csv.Error) as error:
+        raise _damaged(path, f"line {max(lines.line_num, 1)}: {error}") from None
+    return rows
+
+
+def _whole_number(cell: str) -> int:
+    # A spreadsheet's 1.23E+07 has lost digits, and its 10.000 may mean ten thousand.
+    if not _WHOLE_NUMBER.fullmatch(cell.strip()):
+        raise ValueError(f"{cell!r} is not a whole number in plain digits")
+    return int(cell.partition(".")[0])
+
+
+def _number(cell: str) -> float:
+    try:
+        value = float(cell.strip() or "nan")
+    except ValueError:
+        raise ValueError(f"{cell!r} is not a number like -1234.5") from None
+    return value if math.isfinite(value) else math.nan
+
+
+def _check_complete(path: Path, rows: _Rows, outcomes: list[_Outcome], first_run: int) -> None:
+    steps = set().union(*rows)
+    for run, (logged, outcome) in enumerate(zip(rows, outcomes, strict=True), first_run):
+        if not math.isnan(outcome.final_return) and (lost := steps - logged.keys()):
+            raise _damaged(path, f"run {run} has no row for step {min(lost)}")
