@@ -52,8 +52,6 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.titlesize": 9,
     "figure.constrained_layout.use": True,
-    "figure.labelsize": 9,
-    "figure.titlesize": 10,
     "font.size": 9,
     "grid.color": "#e6e6e6",
     "grid.linewidth": 0.6,
@@ -62,7 +60,6 @@ _STYLE = {
     "legend.handlelength": 2.6,
     "lines.linewidth": 1.5,
     "pdf.fonttype": 42,  # Conferences refuse the default Type 3 fonts.
-    "savefig.bbox": "tight",
     "savefig.dpi": 200,
     "svg.hashsalt": "purejaxrl",  # The same figure gives the same bytes.
     "text.parse_math": False,  # A user's dollar signs stay text.
@@ -103,10 +100,11 @@ def draw_band(
 def legend_below(figure: Figure, lines: Sequence[Line2D]) -> None:
     """Put one legend under the figure, in as many columns as fit."""
     labels = [textwrap.fill(str(line.get_label()), 80) for line in lines]
-    column_inches = 0.6 + 0.062 * max(map(len, labels))
+    column_inches = 0.55 + 0.06 * max(map(len, labels))
     columns = max(1, min(len(lines), int(figure.get_figwidth() / column_inches)))
-    figure.set_figheight(figure.get_figheight() + 0.19 * math.ceil(len(lines) / columns))
-    figure.legend(lines, labels, loc="outside lower center", ncols=columns)
+    rows = math.ceil(len(lines) / columns)
+    figure.set_figheight(figure.get_figheight() + 0.19 * rows)
+    figure.legend(lines, labels, loc="outside lower center", ncols=math.ceil(len(lines) / rows))
 
 
 @dataclass(frozen=True)
@@ -164,7 +162,7 @@ def curve_figure(panels: Sequence[Panel], *, share_axes: bool = True) -> Figure:
         axes.set_xlim(left=0)
     keys = list(lines.values()) if one_legend else []
     if any(curve.point.diverged for panel in panels for curve in panel.curves):
-        label = "a seed diverged and is left out from here"
+        label = "seed diverged"
         keys.append(Line2D([], [], color="black", marker="x", linestyle="", label=label))
     if keys:
         legend_below(figure, keys)
@@ -189,11 +187,20 @@ def save_learning_curve(folder: Path) -> Path:
     path = record.folder / "curve.png"
     with style():
         figure = curve_figure(panels)
-        figure.suptitle(textwrap.fill(title, 76))
-        note = "\n".join(textwrap.fill(note, 115) for note in notes)
-        figure.text(0.5, -0.01, note, ha="center", va="top", fontsize=7.5, color="#444444")
+        _add_heading(figure, title, notes)
         figure.savefig(path)
     return path
+
+
+def _add_heading(figure: Figure, title: str, notes: list[str]) -> None:
+    lines = [line for note in notes for line in textwrap.wrap(note, 105)]
+    inches = 0.32 + 0.13 * len(lines)
+    height = figure.get_figheight() + inches
+    figure.set_figheight(height)
+    figure.set_layout_engine("constrained", rect=(0, 0, 1, 1 - inches / height))
+    centred: dict[str, Any] = {"ha": "center", "va": "top"}
+    figure.text(0.5, 1 - 0.07 / height, textwrap.shorten(title, 80), fontsize=10, **centred)
+    figure.text(0.5, 1 - 0.27 / height, "\n".join(lines), fontsize=7.5, color="#444444", **centred)
 
 
 def _draw_curve(axes: Axes, curve: Curve) -> Line2D:
@@ -246,4 +253,6 @@ def _divergence_note(points: list[records.Point], most: int = 6) -> list[str]:
         for seed, step in point.diverged.items()
     ]
     more = f"; and {len(named) - most} more, named by `purejaxrl report`" * (len(named) > most)
-    return [f"Diverged: {'; '.join(named[:most])}{more}."] if named else []
+    return (
+        [f"Diverged, and left out from then on: {'; '.join(named[:most])}{more}."] if named else []
+    )
