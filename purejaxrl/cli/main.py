@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from purejaxrl.cli.report import report
 from purejaxrl.core.errors import UsageError
 
 
@@ -11,6 +12,9 @@ from purejaxrl.core.errors import UsageError
 @click.version_option(package_name="purejaxrl")
 def cli() -> None:
     """Reinforcement learning in JAX: many seeds in one compiled program."""
+
+
+cli.add_command(report)
 
 
 def main() -> None:
