@@ -5,6 +5,7 @@ import sys
 import click
 
 from purejaxrl.cli.report import report
+from purejaxrl.cli.data import data
 from purejaxrl.core.errors import UsageError
 
 
@@ -15,6 +16,9 @@ def cli() -> None:
 
 
 cli.add_command(report)
+
+
+cli.add_command(data)
 
 
 def main() -> None:

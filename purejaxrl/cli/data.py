@@ -1,0 +1,109 @@
+"""`purejaxrl data`, and the reading options of every command that takes a trajectory file."""
+
+import functools
+import json
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from purejaxrl.data import Dataset
+
+_NAME, _NAMES = {"metavar": "NAME"}, {"metavar": "NAMES"}
+_READING: dict[str, tuple[str, dict[str, Any]]] = {
+    "traj_column": ("The column of trajectory ids.  [default: traj]", _NAME),
+    "step_column": ("The column that orders a trajectory's rows.  [default: step]", _NAME),
+    "feature_columns": (
+        "Features, joined by commas; * is any text.  [default: o:* or s:*]",
+        _NAMES,
+    ),
+    "action_columns": ("The action's column, or one per dimension.  [default: a:*]", _NAMES),
+    "reward_column": ("The column of rewards.  [default: r:*]", _NAME),
+    "terminated_column": ("The column that marks a true ending.  [default: terminated]", _NAME),
+    "truncated_column": ("The column that marks a cut-off.  [default: truncated]", _NAME),
+    "next_columns": ("The next observation's columns.  [default: next:*]", _NAMES),
+    "rows_in_order": ("Take the order from the rows, not a step column.", {"is_flag": True}),
+    "action_kind": (
+        "The kind of action.  [default: the values decide]",
+        {"type": click.Choice(["discrete", "continuous"])},
+    ),
+    "last_row": (
+        "How trajectories end if no column says.  [default: by-reward, which is terminal if the "
+        "last reward is not 0, else cut off]",
+        {"type": click.Choice(["by-reward", "terminated", "truncated"])},
+    ),
+    "fill": ("Fill missing features: previous, mean, median or a number.", {"metavar": "HOW"}),
+    "fill_reward": ("Fill missing rewards with this number.", {"type": float}),
+    "decimal": ("The decimal mark.  [default: detected]", {"type": click.Choice([".", ","])}),
+    "separator": ("The character between cells, or tab.  [default: detected]", {"metavar": "CHAR"}),
+    "encoding": ("The text's encoding.  [default: detected]", _NAME),
+}
+_FEATURES_SHOWN = 50
+
+
+def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options of `read`. The command gets those that were given as a dict, `reading`."""
+
+    @functools.wraps(command)
+    def gathered(*arguments: Any, **values: Any) -> Any:
+        given = {name: values.pop(name) for name in _READING}
+        reading = {name: x for name, x in given.items() if x is not None and x is not False}
+        return command(*arguments, reading=reading, **values)
+
+    decorated: Callable[..., Any] = gathered
+    for name, (text, settings) in reversed(_READING.items()):
+        decorated = click.option(f"--{name.replace('_', '-')}", help=text, **settings)(decorated)
+    return decorated
+
+
+def read_dataset(path: Any, **options: Any) -> "Dataset":
+    """Call `purejaxrl.data.read`, and print its warnings as plain lines on standard error."""
+    from purejaxrl.data import DataWarning, read
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", DataWarning)
+        dataset = read(path, **options)
+    for warning in caught:
+        click.echo(f"Warning: {warning.message}", err=True)
+    return dataset
+
+
+@click.command()
+@click.argument("file", type=click.Path())
+@click.option("--json", "as_json", is_flag=True, help="Print the description as JSON.")
+@reading_options
+def data(file: str, as_json: bool, reading: dict[str, Any]) -> None:
+    """Describe a trajectory file as it is read.
+
+    FILE is CSV or other delimited text, Parquet, .npz, or the folder of a Minari dataset.
+    """
+    facts = read_dataset(file, **reading).describe()
+    click.echo(json.dumps(facts, indent=2) if as_json else _as_text(facts))
+
+
+def _as_text(facts: dict[str, Any]) -> str:
+    if facts["num_actions"]:
+        actions = f"discrete, 0 to {facts['num_actions'] - 1}; {facts['actions_taken']} are taken"
+    else:
+        actions = f"continuous, of size {facts['action_shape'][0]}"
+    lines = [
+        "Trajectories  {episodes:,}, of {shortest:,} to {longest:,} steps",
+        "Terminated    {terminated:,}: {terminated_positive:,} on a positive reward, "
+        "{terminated_negative:,} on a negative one",
+        "Cut off       {truncated:,}",
+        "Steps         {steps:,}, of which {trainable_steps:,} can be trained on",
+        "Rewards       {reward_min:g} to {reward_max:g}, summing to {reward_sum:g}",
+    ]
+    lines = [*(line.format(**facts) for line in lines), f"Actions       {actions}", ""]
+    names = [n if n.isprintable() else ascii(n) for n in facts["features"][:_FEATURES_SHOWN]]
+    width = max(map(len, ["Feature", *names]))
+    columns = ("min", "mean", "max")
+    lines.append("Feature".ljust(width) + "".join(f"{column:>13}" for column in columns))
+    for index, name in enumerate(names):
+        numbers = (facts[f"observation_{column}"][index] for column in columns)
+        lines.append(name.ljust(width) + "".join(f"{number:13.6g}" for number in numbers))
+    if hidden := len(facts["features"]) - len(names):
+        lines.append(f"... and {hidden:,} more, which --json lists")
+    return "\n".join(lines)

@@ -1,0 +1,174 @@
+"""Arrays in memory as a table: a mapping, a DataFrame, or transitions."""
+
+import dataclasses
+import math
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.spec import PyTree
+from purejaxrl.core.transition import Transition
+from purejaxrl.data._assembly import CONTINUOUS, assemble
+from purejaxrl.data._dataset import Dataset
+from purejaxrl.data._options import Options
+from purejaxrl.data._spaces import EXACT_INTEGERS
+from purejaxrl.data._table import BLOCK_CELLS, Block, Table, check_size, plain_name
+
+# The spellings of D4RL and Minari.
+_ALIASES = {
+    "observations": "observation",
+    "next_observations": "next_observation",
+    "actions": "action",
+    "rewards": "reward",
+    "terminals": "terminated",
+    "terminations": "terminated",
+    "timeouts": "truncated",
+    "truncations": "truncated",
+}
+_MIN_BLOCK_ROWS = 4096
+
+
+def from_transitions(transitions: Transition) -> Dataset:
+    """Build a dataset from consecutive episodes along one leading axis.
+
+    Observations are flattened, leaves in `jax.tree` order and each row-major. Integer actions with
+    no further axis are discrete. An unfinished last episode is cut off. `extras` are not kept.
+    """
+    if np.ndim(transitions.reward) != 1:
+        raise UsageError(
+            f"The transitions have the leading axes {np.shape(transitions.reward)}, but need one. "
+            "Put the episodes one after another."
+        )
+    names = ("observation", "action", "reward", "next_observation", "terminated", "truncated")
+    arrays = {name: getattr(transitions, name) for name in names}
+    for name in ("observation", "next_observation"):
+        # Here a list is a node of the pytree; in a mapping it would be a list of rows.
+        arrays[name] = _named_leaves(arrays[name])
+    action = np.asarray(transitions.action)
+    if action.ndim == 1 and action.dtype.kind == "f":
+        arrays["action"] = action[:, None]
+    return from_mapping("The transitions", arrays, Options())
+
+
+def from_mapping(name: str, source: Mapping[Any, Any], options: Options) -> Dataset:
+    """Read columns by name. With an `observation` entry, entries may have more than one axis."""
+    arrays = {_ALIASES.get(key, key): value for key, value in source.items()}
+    if "observation" not in arrays or options.feature_columns in ("observation", ["observation"]):
+        return assemble(columns_table(name, list(source.items())), options)
+    if len(arrays) < len(source):
+        raise UsageError(f"{name} has two spellings of one entry among {list(source)}. Keep one.")
+    given_names = arrays.pop("feature_names", None)
+    features = _flattened(name, arrays.pop("observation"))
+    names = [key for key, _ in features] if given_names is None else list(map(str, given_names))
+    columns: list[tuple[str, Any]] = []
+    groups = {"o:": features}
+    if (following := arrays.pop("next_observation", None)) is not None:
+        groups["next:"] = _flattened(name, following)
+    for prefix, group in groups.items():
+        if len(group) != len(names):
+            raise UsageError(
+                f"{name} has {len(group)} {prefix}* columns for {len(names)} feature names. Give "
+                "observation, next_observation and feature_names the same width."
+            )
+        columns += [(prefix + key, x) for key, (_, x) in zip(names, group, strict=True)]
+    if np.ndim(arrays.get("action")) > 1:
+        action = np.asarray(arrays.pop("action"))
+        # One column of integers is an index, whatever its shape.
+        index = math.prod(action.shape[1:]) == 1 and action.dtype.kind in "iub"
+        prefix = "a:" if index else f"{CONTINUOUS}_"
+        columns += [(prefix + key, values) for key, values in _flattened(name, action)]
+    if "step" not in arrays and not options.step_column:
+        options = dataclasses.replace(options, rows_in_order=True)
+    return assemble(columns_table(name, [*columns, *arrays.items()]), options)
+
+
+def _flattened(name: str, tree: PyTree) -> list[tuple[str, np.ndarray]]:
+    """Split arrays with a leading row axis into named columns."""
+    columns = []
+    for stem, leaf in _named_leaves(tree, lambda node: isinstance(node, list)).items():
+        try:
+            array = np.atleast_1d(leaf)
+        except ValueError:
+            raise UsageError(f"{name} has rows of unequal width. Give each the same.") from None
+        if array.dtype.kind == "V":  # bfloat16, which Arrow does not know.
+            array = array.astype(np.float32)
+        if array.dtype.kind in "iu" and np.any(
+            (array > EXACT_INTEGERS) | (array < -EXACT_INTEGERS)
+        ):
+            raise UsageError(
+                f"{name} has integers beyond ±{EXACT_INTEGERS:,}, which float32 features cannot "
+                "hold exactly. Convert them to floats if rounding does no harm."
+            )
+        flat = array.reshape(len(array), math.prod(array.shape[1:]))
+        for index in range(flat.shape[1]):
+            key = stem if stem and array.ndim == 1 else f"{stem}.{index}".removeprefix(".")
+            columns.append((key, flat[:, index]))
+    if len({plain_name(key) for key, _ in columns}) < len(columns):
+        return [(f"{key}.{index}", values) for index, (key, values) in enumerate(columns)]
+    return columns
+
+
+def _named_leaves(tree: PyTree, is_leaf: Any = None) -> OrderedDict[str, Any]:
+    """Name the leaves by their paths. Unlike a dict, the result keeps its order as a pytree."""
+    return OrderedDict(
+        (jax.tree_util.keystr(path, simple=True, separator="."), leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree, is_leaf)
+    )
+
+
+def columns_table(name: str, columns: Sequence[tuple[Any, Any]]) -> Table:
+    """View named columns as a table. Rows are numbered from 0, as Python indexes them."""
+    header = [str(key) for key, _ in columns]
+    arrays = [_column(name, str(key), values) for key, values in columns]
+    count = len(arrays[0]) if arrays else 0
+    for key, array in zip(header, arrays, strict=True):
+        if len(array) != count:
+            raise UsageError(
+                f"{name}: {key!r} has {len(array):,} rows, but {header[0]!r} has {count:,}. "
+                "Give every entry one row per step."
+            )
+    check_size(name, count, len(header))
+
+    def blocks(wanted: list[int]) -> Iterator[Block]:
+        size = max(BLOCK_CELLS // len(wanted), _MIN_BLOCK_ROWS)
+        for start in range(0, count, size):
+            stop = min(start + size, count)
+            yield Block(np.arange(start, stop), {c: _arrow(arrays[c], start, stop) for c in wanted})
+
+    return Table(name=name, header=header, max_rows=count, blocks=blocks)
+
+
+def _column(name: str, key: str, values: Any) -> Any:
+    if hasattr(values, "iloc"):
+        return values
+    array = np.asarray(values, object if isinstance(values, list | tuple) else None)
+    array = array[:, 0] if array.shape[1:] == (1,) else array
+    if array.ndim != 1:
+        raise UsageError(
+            f"{name}: {key!r} has shape {array.shape}, but needs one value per step. Only "
+            "observation, next_observation and action may have more axes; remove any other entry."
+        )
+    return array
+
+
+def _arrow(values: Any, start: int, stop: int) -> pa.Array:
+    values = getattr(values, "iloc", values)[start:stop]
+    try:
+        return plain_array(pa.array(values, from_pandas=True))
+    except (pa.ArrowException, OverflowError):
+        import pandas as pd
+
+        # Mixed types, as a spreadsheet import leaves them, are read like the cells of a CSV.
+        return pa.array([None if pd.isna(cell) is True else str(cell) for cell in values])
+
+
+def plain_array(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return one contiguous array, with categories and string views spelt out."""
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    return cells.cast(pa.string()) if pa.types.is_string_view(cells.type) else cells

@@ -1,0 +1,202 @@
+"""Turn one column of a block into numbers, times or ids, naming the first cell that is none."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from purejaxrl.data._table import Block, Table
+
+_MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "–", "—", "?", "."]
+_WORDS = {
+    "1": ["true", "t", "yes", "y", "wahr", "vrai", "verdadero"],
+    "0": ["false", "f", "no", "n", "falsch", "faux", "falso"],
+}
+_NUMBER = r"^-?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
+_GAP = "[ '’\u00a0\u202f\u2009]"
+# 1,234 and 1.234 are each either a little over one or over a thousand.
+_AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+_OTHER_MARK = {".": ",", ",": "."}
+
+
+def is_text(cells: pa.Array) -> bool:
+    """Tell whether a column holds strings."""
+    return pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)
+
+
+def first(mask: pa.Array) -> int | None:
+    """Return the index of the first true entry."""
+    index = pc.index(mask, True).as_py()
+    return None if index < 0 else index
+
+
+def _has(cells: pa.Array, mark: str) -> bool:
+    return first(pc.match_substring(cells, mark)) is not None
+
+
+def _tidy(cells: pa.Array) -> pa.Array:
+    cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    return pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
+
+
+def find_decimal_mark(table: Table, columns: list[int]) -> str:
+    """Read on until a cell settles the decimal mark. Refuse a file in which none does."""
+    doubt = None
+    for block in table.blocks(columns):
+        texts = {column: cells for column, cells in block.columns.items() if is_text(cells)}
+        if not texts:
+            break
+        for column, cells in texts.items():
+            if not (_has(cells, ".") or _has(cells, ",")):
+                continue
+            cells = _signed(_tidy(cells))
+            unclear = pc.match_substring_regex(cells, _AMBIGUOUS)
+            for mark, other in _OTHER_MARK.items():
+                whole = rf"([0-9]*|[0-9]{{1,3}}((\{other}|{_GAP})[0-9]{{3}})+)"
+                proof = rf"^-?({whole}\{mark}[0-9]+(e.*)?|[0-9]{{1,3}}(\{other}[0-9]{{3}}){{2,}})$"
+                proven = pc.and_not(pc.match_substring_regex(cells, proof), unclear)
+                if first(proven) is not None:
+                    return mark
+            if table.separator != ";":
+                unclear = pc.and_(unclear, pc.match_substring(cells, ","))
+            if doubt is None and (index := first(unclear)) is not None:
+                doubt = _ambiguous(table, block, column, index)
+    if doubt is not None:
+        raise doubt
+    return "."
+
+
+def _ambiguous(table: Table, block: Block, column: int, index: int) -> Exception:
+    return table.error(
+        block.rows[index],
+        column,
+        f"the mark in {block.columns[column][index].as_py()!r} may set off decimals or thousands. "
+        "Name the decimal mark with --decimal . or --decimal ,",
+    )
+
+
+def _signed(cells: pa.Array) -> pa.Array:
+    """Spell signs plainly: no plus, no apostrophe in front, and a hyphen for a minus."""
+    cells = pc.replace_substring(pc.utf8_ltrim(cells, "'"), "−", "-")
+    return pc.replace_substring_regex(cells, r"^\+([0-9.,])", r"\1")
+
+
+def numbers(
+    table: Table, block: Block, column: int, mark: str, mark_given: bool, dtype: type = np.float32
+) -> np.ndarray:
+    """Return a column as floats, with NaN for a missing value."""
+    cells, target = block.columns[column], pa.from_numpy_dtype(dtype)
+    parsed = None
+    try:
+        if mark == "." or not is_text(cells):
+            parsed = pc.cast(cells, target, safe=False)
+        elif not _has(cells, "."):
+            parsed = pc.cast(pc.replace_substring(cells, ",", "."), target)
+    except pa.ArrowNotImplementedError:
+        raise table.error(
+            block.rows[0], column, f"it holds {cells.type}. Convert it to one number a cell."
+        ) from None
+    except pa.ArrowInvalid:
+        pass
+    if parsed is None:
+        parsed = pc.cast(_respelt(table, block, column, mark, mark_given), target)
+    values = parsed.to_numpy(zero_copy_only=False)
+    if np.isinf(values).any():
+        index = int(np.argmax(np.isinf(values)))
+        raise table.error(
+            block.rows[index],
+            column,
+            f"{cells[index].as_py()!r} is infinite or too large. Correct it, or empty the cell.",
+        )
+    return values
+
+
+def _respelt(table: Table, block: Block, column: int, mark: str, mark_given: bool) -> pa.Array:
+    """Rewrite numbers as people type them into numbers as Arrow reads them."""
+    cells = _signed(_tidy(pc.cast(block.columns[column], pa.string())))
+    for digit, words in _WORDS.items():
+        cells = pc.if_else(pc.is_in(cells, pa.array(words)), digit, cells)
+    other = _OTHER_MARK[mark]
+    group = rf"(\{other}|{_GAP})"
+    pattern = rf"^-?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+(\{mark}[0-9]*)?$"
+    grouped = pc.match_substring_regex(cells, pattern)
+    unclear = pc.and_(grouped, pc.match_substring_regex(cells, _AMBIGUOUS))
+    doubt = first(unclear)
+    ungrouped = pc.if_else(grouped, pc.replace_substring_regex(cells, group, ""), cells)
+    plain = pc.replace_substring(ungrouped, mark, ".")
+    wrong = pc.or_(
+        pc.invert(pc.match_substring_regex(plain, _NUMBER)), pc.match_substring(ungrouped, other)
+    )
+    if (index := first(wrong)) is not None:
+        text = block.columns[column][index].as_py()
+        raise table.error(
+            block.rows[index],
+            column,
+            f"{text[:60]!r} is not a number"
+            + (f" with the decimal mark {mark!r} (see --decimal)" if other in text else "")
+            + ". Write a plain number there, coding any categories as 0, 1, 2 and so on.",
+        )
+    # Another column may use another mark, so only this column can show that thousands are meant.
+    if doubt is not None and not mark_given and first(pc.and_not(grouped, unclear)) is None:
+        raise _ambiguous(table, block, column, doubt)
+    return plain
+
+
+def holds_times(cells: pa.Array) -> bool:
+    """Tell whether a column starts with a date in the ISO order, year first."""
+    if is_text(cells):
+        return bool(pc.match_substring_regex(cells[:1], r"^\s*\d{4}-\d\d-\d\d")[0].as_py())
+    return pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
+
+
+def times(table: Table, block: Block, column: int) -> np.ndarray:
+    """Return a column as microseconds since 1970, with NaN for a missing value."""
+    import pandas as pd  # Slow to import, and few files have times.
+
+    cells = block.columns[column]
+    written = (pc.utf8_trim_whitespace(cells) if is_text(cells) else cells).to_pandas()
+    parsed = pd.to_datetime(written, format="ISO8601", utc=True, errors="coerce")
+    if (wrong := (parsed.isna() & written.notna()).to_numpy()).any():
+        index = int(np.argmax(wrong))
+        problem = f"{cells[index].as_py()!r} is not a time. Write it as 2024-01-31 13:45:00."
+        raise table.error(block.rows[index], column, problem)
+    stamps = parsed.dt.tz_localize(None).to_numpy("datetime64[us]")
+    return np.where(np.isnat(stamps), np.nan, stamps.astype(np.int64))
+
+
+def ids(table: Table, block: Block, column: int) -> pa.Array:
+    """Return a column as text, so that 007 and 7 stay two ids."""
+    cells = block.columns[column]
+    if pa.types.is_floating(cells.type):
+        values = cells.to_numpy(zero_copy_only=False)
+        whole = np.all((values == np.rint(values)) & (np.abs(values) < 2**62))
+        cells = pa.array(values.astype(np.int64) if whole else values, from_pandas=True)
+    try:
+        cells = pc.utf8_trim_whitespace(pc.cast(cells, pa.large_string()))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise table.error(
+            block.rows[0], column, f"it holds {cells.type}. Convert the ids to text or numbers."
+        ) from None
+    if (index := first(pc.equal(pc.fill_null(cells, ""), ""))) is not None:
+        raise table.error(
+            block.rows[index],
+            column,
+            "the trajectory id is missing. Write it on every row, or delete this row.",
+        )
+    return cells
+
+
+def without_filler(table: Table, block: Block) -> Block:
+    """Drop empty rows, and copies of the header left by joining files."""
+    filler = np.ones(len(block.rows), bool)
+    for column, cells in block.columns.items():
+        if is_text(cells):
+            fillers = pa.array(["", table.header[column]])
+            cells = pc.utf8_trim_whitespace(pc.utf8_ltrim(pc.fill_null(cells, ""), "\ufeff"))
+            empty = pc.is_in(cells, fillers)
+        else:
+            empty = pc.is_null(cells, nan_is_null=True)
+        filler &= empty.to_numpy(zero_copy_only=False)
+        if not filler.any():
+            return block
+    kept = pa.array(~filler)
+    return Block(block.rows[~filler], {c: cells.filter(kept) for c, cells in block.columns.items()})

@@ -1,0 +1,205 @@
+"""The dataset pytree."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from flax import struct
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.spec import Spec
+from purejaxrl.core.transition import Transition
+from purejaxrl.data._spaces import fit_actions, fit_observations
+from purejaxrl.data._table import listed
+
+_ROW_FIELDS = ("observation", "action", "reward", "terminated", "truncated", "step", "position")
+
+
+class Dataset(struct.PyTreeNode):
+    """Trajectories as NumPy arrays, one row per step, sorted by trajectory and then by step.
+
+    Get one from `read` or `from_transitions`. The last row of every trajectory has exactly one of
+    `terminated` and `truncated` set, and no other row has either.
+
+    Attributes:
+        observation: float32 [rows, features], in the order of `feature_names`.
+        action: int32 [rows] if discrete, else float32 [rows, dimensions].
+        reward: float32 [rows].
+        next_observation: like `observation`, with a row of NaN where the source gave none. None if
+            it has no such columns. `transitions` fills in the following row.
+        trajectory: int32 [rows], counting from 0. It indexes `trajectory_ids`.
+        step: the source's steps, int64 or float64; for times, microseconds since 1970.
+        position: where each row was among the source's data rows, counting from 0.
+    """
+
+    observation: np.ndarray
+    action: np.ndarray
+    reward: np.ndarray
+    next_observation: np.ndarray | None
+    terminated: np.ndarray
+    truncated: np.ndarray
+    trajectory: np.ndarray
+    step: np.ndarray
+    position: np.ndarray
+    # The ids are packed as UTF-8, so that every leaf is numeric and JAX can take the whole tree.
+    _id_bytes: np.ndarray
+    _id_offsets: np.ndarray
+    feature_names: tuple[str, ...] = struct.field(pytree_node=False)
+    _steps_are_times: bool = struct.field(pytree_node=False, default=False)
+
+    @property
+    def num_rows(self) -> int:
+        """The number of steps in all trajectories together."""
+        return len(self.reward)
+
+    @property
+    def num_trajectories(self) -> int:
+        """The number of trajectories."""
+        return len(self._id_offsets) - 1
+
+    @property
+    def num_actions(self) -> int | None:
+        """The highest action plus one, or None if actions are continuous."""
+        return int(self.action.max(initial=0)) + 1 if self.action.ndim == 1 else None
+
+    @property
+    def trajectory_ids(self) -> np.ndarray:
+        """Each trajectory's id as the source wrote it, as an array of `str` objects."""
+        packed = np.asarray(self._id_bytes).tobytes()
+        bounds = itertools.pairwise(self._id_offsets.tolist())
+        return np.array([packed[start:end].decode() for start, end in bounds], object)
+
+    @property
+    def last_rows(self) -> np.ndarray:
+        """The index of each trajectory's last row."""
+        return np.flatnonzero(self.terminated | self.truncated)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of rows in each trajectory."""
+        return np.diff(self.last_rows, prepend=-1)
+
+    @property
+    def trainable(self) -> np.ndarray:
+        """Which rows may be in a TD target: all but those cut off with no next observation."""
+        if self.next_observation is None:
+            return ~self.truncated
+        return ~(self.truncated & np.isnan(self.next_observation[:, 0]))
+
+    def labels(self) -> dict[str, np.ndarray]:
+        """Return the `traj` and `step` of every row as the source had them."""
+        return {"traj": self.trajectory_ids[self.trajectory], "step": written_steps(self)}
+
+    def transitions(self, spec: Spec | None = None) -> Transition:
+        """Return the `trainable` rows, in order. The last kept row of each trajectory is `done`.
+
+        With `spec`, observations take its pytree, shapes and dtypes, and data that does not fit
+        its spaces is refused. A terminal row with no next observation repeats its own.
+        """
+        kept = self.trainable
+        rows = np.flatnonzero(kept)
+        if not len(rows):
+            raise UsageError(
+                "There is nothing to learn from: every trajectory is a single row that was cut "
+                "off. Check the trajectory column, add next:* columns, or use --last-row."
+            )
+        terminated = self.terminated[rows]
+        following = self.observation[rows + ~(terminated | self.truncated[rows])]
+        if self.next_observation is not None:
+            given = ~np.isnan(self.next_observation[rows, 0])
+            following[given] = self.next_observation[rows[given]]
+        last = np.diff(self.trajectory[rows], append=-1) != 0
+        observation, action = self.observation[rows], self.action[rows]
+        if spec is not None:
+
+            def where(index: int) -> str:
+                row = rows[index]
+                name = self.trajectory_ids[self.trajectory[row]]
+                return f"trajectory {name!r}, step {written_steps(self)[row]}"
+
+            names = self.feature_names
+            observation = fit_observations(spec, observation, names, where, "feature")
+            following = fit_observations(spec, following, names, where, "next feature")
+            action = fit_actions(spec, action, where)
+        arrays: Any = (observation, action, self.reward[rows], following, terminated)
+        return Transition(*arrays, truncated=last & ~terminated)  # type: ignore[misc]
+
+    def select(self, trajectories: Sequence[int] | np.ndarray) -> "Dataset":
+        """Keep some trajectories, given by index or by mask. They stay in their present order."""
+        chosen = np.zeros(self.num_trajectories, bool)
+        if len(trajectories):
+            chosen[np.asarray(trajectories)] = True
+        rows = chosen[self.trajectory]
+        following = self.next_observation
+        return self.replace(
+            **{name: getattr(self, name)[rows] for name in _ROW_FIELDS},
+            **packed_ids(self.trajectory_ids[chosen].tolist()),
+            next_observation=None if following is None else following[rows],
+            trajectory=(np.cumsum(chosen, dtype=np.int32) - 1)[self.trajectory[rows]],
+        )
+
+    def with_features(self, names: Sequence[str]) -> "Dataset":
+        """Put the features in the order of `names`. Missing and extra ones are refused by name."""
+        if tuple(names) == self.feature_names:
+            return self
+        index, wanted = {name: i for i, name in enumerate(self.feature_names)}, set(names)
+        missing = [name for name in names if name not in index]
+        extra = [name for name in index if name not in wanted]
+        if missing or extra:
+            faults = [f"lacks {listed(missing)}"] * bool(missing)
+            faults += [f"has the unexpected {listed(extra)}"] * bool(extra)
+            raise UsageError(
+                f"The features do not match: the data {' and '.join(faults)}. "
+                "Rename the columns, or choose them with --feature-columns."
+            )
+        order, following = [index[name] for name in names], self.next_observation
+        return self.replace(
+            observation=self.observation[:, order],
+            next_observation=None if following is None else following[:, order],
+            feature_names=tuple(names),
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """Return the counts and means that `purejaxrl data --json` prints."""
+        lengths, discrete = self.lengths, self.action.ndim == 1
+        endings = self.reward[self.terminated]
+        return {
+            "format": 1,
+            "episodes": self.num_trajectories,
+            "steps": self.num_rows,
+            "shortest": int(lengths.min()),
+            "longest": int(lengths.max()),
+            "terminated": len(endings),
+            "terminated_positive": int(np.sum(endings > 0)),
+            "terminated_negative": int(np.sum(endings < 0)),
+            "truncated": int(self.truncated.sum()),
+            "trainable_steps": int(self.trainable.sum()),
+            "reward_sum": float(self.reward.sum(dtype=np.float64)),
+            "reward_min": float(self.reward.min()),
+            "reward_max": float(self.reward.max()),
+            "num_actions": self.num_actions,
+            "actions_taken": len(np.unique(self.action)) if discrete else None,
+            "action_shape": list(self.action.shape[1:]),
+            "features": list(self.feature_names),
+            "observation_mean": self.observation.mean(0, np.float64).tolist(),
+            "observation_min": self.observation.min(0).tolist(),
+            "observation_max": self.observation.max(0).tolist(),
+        }
+
+
+def packed_ids(ids: list[str]) -> dict[str, Any]:
+    """Return the fields of a `Dataset` that hold `ids`."""
+    encoded = [name.encode() for name in ids]
+    return {
+        "_id_bytes": np.frombuffer(b"".join(encoded), np.uint8),
+        "_id_offsets": np.cumsum([0, *map(len, encoded)]),
+    }
+
+
+def written_steps(dataset: Dataset) -> np.ndarray:
+    """Return the steps as numbers, or as times if the source had times."""
+    if not dataset._steps_are_times:
+        return dataset.step
+    unit = "us" if np.any(dataset.step % 1_000_000) else "s"
+    return dataset.step.astype("datetime64[us]").astype(f"datetime64[{unit}]")

@@ -1,0 +1,93 @@
+"""Fit flat columns to a task's spaces, or say why they do not fit."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.spec import ArraySpec, PyTree, Spec
+
+# Features are held as float32, which has every whole number up to here.
+EXACT_INTEGERS = 2**24
+_FIX = "Use data recorded in this environment, with the same options."
+
+
+def fit_observations(
+    spec: Spec, flat: np.ndarray, names: tuple[str, ...], where: Callable[[int], str], kind: str
+) -> PyTree:
+    """Cut `flat` into the leaves of the observation, in `jax.tree` order and row-major."""
+    arrays, structure = jax.tree.flatten(spec.observation)
+    sizes = [math.prod(array.shape) for array in arrays]
+    if sum(sizes) != flat.shape[1]:
+        shapes = " and ".join(str(array.shape) for array in arrays)
+        raise UsageError(
+            f"The data has {flat.shape[1]} features, but the environment's observation has "
+            f"{sum(sizes)} (shape {shapes}). {_FIX}"
+        )
+    leaves, start = [], 0
+    for array, size in zip(arrays, sizes, strict=True):
+        values = flat[:, start : start + size]
+        fits, expected = _fits(array, values)
+        if not fits.all():
+            row, column = np.unravel_index(np.argmin(fits), fits.shape)
+            raise UsageError(
+                f"At {where(int(row))}, {kind} {names[start + column]!r} is "
+                f"{values[row, column]!s}, but the environment has {expected} there. {_FIX}"
+            )
+        leaves.append(values.astype(array.dtype, copy=False).reshape(len(flat), *array.shape))
+        start += size
+    return jax.tree.unflatten(structure, leaves)
+
+
+def _fits(array: ArraySpec, values: np.ndarray) -> tuple[np.ndarray, str]:
+    if array.categories is not None:
+        low, high = 0, array.categories - 1
+    elif array.dtype == bool:
+        low, high = 0, 1
+    elif jnp.issubdtype(array.dtype, jnp.integer):
+        limits = jnp.iinfo(array.dtype)
+        low, high = max(limits.min, -EXACT_INTEGERS), min(limits.max, EXACT_INTEGERS)
+    else:
+        with np.errstate(over="ignore"):
+            return np.isfinite(values.astype(array.dtype, copy=False)), f"a {array.dtype}"
+    fits = (values >= low) & (values <= high) & (values == np.rint(values))
+    return fits, f"a whole number from {low} to {high}"
+
+
+def fit_actions(spec: Spec, action: np.ndarray, where: Callable[[int], str]) -> np.ndarray:
+    """Return `action`, after checking its kind, size and range."""
+    if spec.num_actions:
+        if action.ndim != 1:
+            raise UsageError(
+                f"The data has continuous actions, but the environment takes one of "
+                f"{spec.num_actions} discrete ones. {_FIX}"
+            )
+        if action.max() >= spec.num_actions:
+            row = int(np.argmax(action >= spec.num_actions))
+            raise UsageError(
+                f"At {where(row)}, the action is {action[row]}, but the environment has actions "
+                f"0 to {spec.num_actions - 1}. Count actions from 0. {_FIX}"
+            )
+        return action
+    if action.ndim == 1:
+        raise UsageError(
+            "The data has discrete actions, but the environment takes continuous ones. If the "
+            "whole numbers are amounts, read them with --action-kind continuous."
+        )
+    if action.shape[1:] != spec.action_shape:
+        raise UsageError(
+            f"The data has {action.shape[1]} action columns, but the environment takes "
+            f"{spec.action_shape[0]}. {_FIX}"
+        )
+    low, high = np.array([spec.action_low, spec.action_high], np.float32)
+    outside = (action < low) | (action > high)
+    if outside.any():
+        row, column = map(int, np.unravel_index(np.argmax(outside), outside.shape))
+        raise UsageError(
+            f"At {where(row)}, action {column} is {action[row, column]!s}, but the environment "
+            f"takes {low[column]!s} to {high[column]!s}. Clip the actions to that range."
+        )
+    return action

@@ -1,0 +1,80 @@
+"""What every source is turned into: named columns, read a block of rows at a time."""
+
+import dataclasses
+import re
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from purejaxrl.core.errors import UsageError
+
+FORMAT = 1
+FORMAT_KEY = "purejaxrl_format"
+MAX_ROWS = 50_000_000
+MAX_CELLS = 2_500_000_000
+BLOCK_CELLS = 1_000_000
+
+
+class DataWarning(UserWarning):
+    """Something in a trajectory file that was read, but may not mean what its owner thinks."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """Some rows: the number by which a message names each, and the cells by column index."""
+
+    rows: np.ndarray
+    columns: dict[int, pa.Array]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Table:
+    """`blocks(indices)` starts a new pass over those columns. `max_rows` is an upper bound."""
+
+    name: str
+    header: list[str]
+    max_rows: int
+    blocks: Callable[[list[int]], Iterator[Block]]
+    separator: str | None = None
+
+    def error(self, row: int, column: int, problem: str) -> UsageError:
+        """Build the error for one cell."""
+        return UsageError(f"{self.name}, row {row}, column {self.header[column]!r}: {problem}")
+
+    def warn(self, message: str) -> None:
+        """Warn about this table."""
+        warnings.warn(f"{self.name}: {message}", DataWarning, stacklevel=2)
+
+
+def check_size(name: str, rows: int, columns: int) -> None:
+    """Refuse a table past the size limit."""
+    if rows > MAX_ROWS or rows * columns > MAX_CELLS:
+        raise UsageError(
+            f"{name} is past the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. "
+            "Keep a sample of whole trajectories, or fewer columns."
+        )
+
+
+def check_format(name: str, version: object) -> None:
+    """Refuse a file from a later release."""
+    if str(version) not in map(str, range(1, FORMAT + 1)):
+        raise UsageError(
+            f"{name} has trajectory format {version}, but this purejaxrl reads up to format "
+            f"{FORMAT}. Upgrade purejaxrl."
+        )
+
+
+def plain_name(name: object) -> str:
+    """Spell a column name in the one way that is compared: ` O: Heart Rate` is `o:heart_rate`."""
+    text = unicodedata.normalize("NFKC", str(name)).lower()
+    text = re.sub("[\ufeff\u200b]", "", text).strip()
+    return re.sub(r"\s+", "_", re.sub(r"\s*:\s*", ":", text))
+
+
+def listed(names: list[str], limit: int = 8) -> str:
+    """Quote the first few names."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(repr(name[:60]) for name in names[:limit]) + more
