@@ -172,9 +172,11 @@ def curve_figure(panels: Sequence[Panel], *, share_axes: bool = True) -> Figure:
 def save_learning_curve(folder: Path) -> Path:
     """Write `curve.png` in a run folder, with one line for each grid point."""
     record = records.read(folder)
-    settings = record.points[0].settings
-    seeds = settings["seeds"]
-    title = f"{settings['agent.name']} on {settings['env.id']}"
+    seeds = record.points[0].settings["seeds"]
+    title = " on ".join(
+        ", ".join(dict.fromkeys(point.settings[key] for point in record.points))
+        for key in ("agent.name", "env.id")
+    )
     title += "" if record.finished else " (unfinished)"
     notes = [f"Interquartile mean of {seeds} seeds with its 95% bootstrap interval."]
     if seeds == 1:
@@ -215,7 +217,12 @@ def _draw_curve(axes: Axes, curve: Curve) -> Line2D:
     line = draw_band(axes, point.steps, *band, index=curve.index)
     line.set_label(curve.label)
     steps = [step for step in point.diverged.values() if step is not None]
-    cross = {"color": line.get_color(), "marker": "x", "linestyle": "", "markeredgewidth": 1.5}
+    cross: dict[str, Any] = {
+        "color": line.get_color(),
+        "marker": "x",
+        "linestyle": "",
+        "markeredgewidth": 1.5,
+    }
     if counts.any():
         heights = np.interp(steps, point.steps[counts > 0], band[0, counts > 0])
         axes.plot(steps, heights, zorder=3, **cross)

@@ -1,0 +1,164 @@
+"""Sorting run folders into tasks and methods, and putting their returns on one scale."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from purejaxrl.runs import records
+
+__all__ = ["Comparison", "Entry", "comparisons", "entries", "grouped", "return_range", "scores"]
+
+_KEYS_IN_A_LABEL = 3
+_Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One method on one task."""
+
+    task: str
+    method: str
+    differences: str  # How it differs from the same agent's other entries, beyond its label.
+    folder: Path
+    point: records.Point
+
+    @property
+    def finished(self) -> bool:
+        return self.point.final_returns is not None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Methods that all finished the same tasks."""
+
+    title: str
+    scores: dict[str, list[np.ndarray]]  # For each method, one array per task.
+    ranges: dict[str, tuple[float, float]]
+    diverged: dict[str, int]  # For each method, how many of its scores stand for diverged runs.
+    absent: list[str]
+
+    @property
+    def normalised(self) -> bool:
+        return len(self.ranges) > 1
+
+
+def entries(folders: Sequence[records.Record]) -> list[Entry]:
+    """Name the task and the method of every grid point by what tells it from the others."""
+    points = [(record.folder, point) for record in folders for point in record.points]
+    envs = [{k: v for k, v in p.settings.items() if k.startswith("env.")} for _, p in points]
+    tasks = []
+    options = {id: _differing(same) for id, same in grouped(envs, lambda e: e["env.id"]).items()}
+    for env in envs:
+        shown = {key: env.get(key, "default") for key in options[env["env.id"]]}
+        tasks.append(env["env.id"] + (f" ({records.describe(shown)})" if shown else ""))
+
+    result = {}
+    by_agent = grouped(range(len(points)), lambda at: points[at][1].settings["agent.name"])
+    for agent, members in by_agent.items():
+        # Only differences within a task count, so presets tuned per task remain one method.
+        rivals = list(grouped(members, tasks.__getitem__).values())
+        keys, others = _label_keys([[points[at][1] for at in same] for same in rivals])
+        for same in rivals:
+            labels = [f"{agent} {_describe(points[at][1], keys)}".strip() for at in same]
+            for at, label in zip(same, labels, strict=True):
+                folder, point = points[at]
+                twins = [i for i, other in zip(same, labels, strict=True) if other == label]
+                if len(twins) > 1:
+                    label += f" ({folder})"
+                    if sum(points[twin][0] == folder for twin in twins) > 1:
+                        label += f" #{twins.index(at) + 1}"
+                result[at] = Entry(tasks[at], label, _describe(point, others), folder, point)
+    return [result[at] for at in sorted(result)]
+
+
+def return_range(task: Sequence[Entry]) -> tuple[float, float]:
+    """The lowest return at any time on a task and the highest final one; NaN if there is none."""
+    finals = [e.point.final_returns for e in task if e.point.final_returns is not None]
+    seen = np.concatenate([*finals, *(entry.point.eval_returns.ravel() for entry in task)])
+    lowest = float(np.fmin.reduce(seen, initial=np.nan))
+    return lowest, float(np.fmax.reduce(np.concatenate([[lowest], *finals])))
+
+
+def scores(entry: Entry, lowest: float) -> np.ndarray:
+    """Final returns, with a diverged run as the lowest: dropping it would reward diverging."""
+    assert entry.point.final_returns is not None
+    return np.nan_to_num(entry.point.final_returns, nan=lowest)
+
+
+def comparisons(everything: Sequence[Entry]) -> list[Comparison]:
+    """One comparison over all tasks, and one for each task with rivals that it leaves out."""
+    ranges, returns = {}, {}
+    for task, members in grouped(everything, lambda entry: entry.task).items():
+        lowest, highest = return_range(members)
+        finished = {entry.method: scores(entry, lowest) for entry in members if entry.finished}
+        if finished and not np.isnan(lowest):
+            ranges[task], returns[task] = (lowest, highest), finished
+    methods = list(dict.fromkeys(entry.method for entry in everything))
+    complete = [m for m in methods if len(returns) > 1 and all(m in r for r in returns.values())]
+
+    def diverged(names: Iterable[str], tasks: Container[str]) -> dict[str, int]:
+        on_tasks = [entry for entry in everything if entry.task in tasks]
+        return {m: sum(len(e.point.diverged) for e in on_tasks if e.method == m) for m in names}
+
+    result = []
+    if complete:
+        normalised = {
+            method: [
+                (returns[task][method] - lowest) / (highest - lowest or 1)
+                for task, (lowest, highest) in ranges.items()
+            ]
+            for method in complete
+        }
+        absent = [method for method in methods if method not in complete]
+        result.append(
+            Comparison(
+                f"{len(ranges)} tasks", normalised, ranges, diverged(complete, ranges), absent
+            )
+        )
+    for task, finished in returns.items():
+        if len(returns) == 1 or (len(finished) > 1 and finished.keys() - complete):
+            raw = {method: [values] for method, values in finished.items()}
+            result.append(Comparison(task, raw, {task: ranges[task]}, diverged(raw, [task]), []))
+    return result
+
+
+def grouped(items: Iterable[Any], key: Callable[[Any], str]) -> dict[str, list[Any]]:
+    """Group items, in the order in which their keys first appear."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def _differing(settings: Sequence[_Settings]) -> list[str]:
+    keys = dict.fromkeys(itertools.chain.from_iterable(settings))
+    return [key for key in keys if any(s.get(key) != settings[0].get(key) for s in settings)]
+
+
+def _label_keys(rivals: list[list[records.Point]]) -> tuple[list[str], list[str]]:
+    """Split the settings that differ within a task into those for the label, and the rest."""
+    tasks = [[point.settings for point in same] for same in rivals]
+    differing = list(dict.fromkeys(key for task in tasks for key in _differing(task)))
+
+    def distinct(keys: list[str]) -> int:
+        return sum(len({repr([s.get(key) for key in keys]) for s in task}) for task in tasks)
+
+    keys = [key for key in differing if key not in ("seed", "seeds")]
+    if len(keys) > _KEYS_IN_A_LABEL:
+        candidates = keys
+        keys = [k for k in keys if any(k in point.swept for same in rivals for point in same)]
+        while distinct(keys) < distinct(candidates):
+            keys.append(max(candidates, key=lambda key: distinct([*keys, key])))
+    for key in ("seed", "seeds"):
+        if distinct([*keys, key]) > distinct(keys):
+            keys.append(key)
+    return keys, [key for key in differing if key not in keys]
+
+
+def _describe(point: records.Point, keys: list[str]) -> str:
+    return records.describe({key: point.settings.get(key) for key in keys})

@@ -1,0 +1,88 @@
+"""Self-contained HTML pages: one file, no scripts, nothing fetched.
+
+A page's template extends "page.html", fills its `content` block, and shows what `embed` returns
+with the `figure` macro of "figure.html". Every value is escaped.
+"""
+
+import base64
+import io
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.runs import plots
+
+__all__ = ["TEMPLATES", "Image", "check_destination", "embed", "render", "write"]
+
+TEMPLATES = Path(__file__).parent / "templates"
+_SIGNATURE = b'<meta name="generator" content="purejaxrl">'
+
+
+@dataclass(frozen=True)
+class Image:
+    """A figure as data URLs, and the file name under which a reader saves it."""
+
+    name: str
+    svg: str
+    pdf: str
+
+
+def embed(figure: Figure, name: str) -> Image:
+    """Turn a figure into vector graphics. They carry no date, so pages are reproducible."""
+
+    def data_url(kind: str, media_type: str, date_field: str) -> str:
+        content = io.BytesIO()
+        with plots.style():
+            figure.savefig(content, format=kind, metadata={date_field: None})
+        return f"data:{media_type};base64,{base64.b64encode(content.getvalue()).decode()}"
+
+    return Image(
+        re.sub(r"\W+", "-", name.lower()).strip("-"),
+        data_url("svg", "image/svg+xml", "Date"),
+        data_url("pdf", "application/pdf", "CreationDate"),
+    )
+
+
+def render(template: Path, *, title: str, **values: Any) -> str:
+    """Fill in the template at a path."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([template.parent, TEMPLATES]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template(template.name).render(title=title, **values)
+
+
+def check_destination(out: Path) -> None:
+    """Refuse a path that cannot take a page, or that holds anything but an earlier page."""
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise UsageError(f"{out} cannot be an HTML page. Give a file name such as report.html.")
+    try:
+        foreign = out.exists() and _SIGNATURE not in out.read_bytes()
+    except OSError as error:
+        raise UsageError(f"Cannot read {out}: {error.strerror}. Choose another name.") from None
+    if foreign:
+        raise UsageError(f"{out} exists and purejaxrl did not write it. Choose another name.")
+
+
+def write(out: Path, html: str) -> Path:
+    """Write a page whole or not at all."""
+    check_destination(out)
+    partial = out.with_name(f".{out.name}.partial")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_text(html, encoding="utf-8", errors="backslashreplace")
+            partial.replace(out)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another place.") from None
+    return out
