@@ -4,8 +4,8 @@ import sys
 
 import click
 
-from purejaxrl.cli.report import report
 from purejaxrl.cli.data import data
+from purejaxrl.cli.report import report
 from purejaxrl.core.errors import UsageError
 
 
