@@ -35,6 +35,7 @@ class Point:
     steps: np.ndarray  # [evaluations]
     train_returns: np.ndarray  # [evaluations, seeds]
     eval_returns: np.ndarray  # [evaluations, seeds]
+    env_steps: int  # For each seed; so far, while the folder is unfinished.
     final_returns: np.ndarray | None  # [seeds], or None while the folder is unfinished.
     diverged: dict[int, int | None]  # From seed to step, where the step is known.
 
@@ -85,6 +86,7 @@ def describe(settings: Mapping[str, Any]) -> str:
 @dataclass(frozen=True)
 class _Outcome:
     seed: int
+    env_steps: int
     final_return: float
     diverged_at_step: int | None
 
@@ -104,13 +106,13 @@ def _point(
         # With no summary yet, divergence shows as evaluation returns that stop for good.
         for run in rows:
             for step in sorted(run, reverse=True):
-                seed, _, evaluation = run[step]
-                if not math.isnan(evaluation):
+                seed, _, eval_return = run[step]
+                if not math.isnan(eval_return):
                     break
                 diverged[seed] = step
-    return Point(
-        settings, swept, np.array(steps), returns[..., 0], returns[..., 1], final, diverged
-    )
+    env_steps = max([outcome.env_steps for outcome in outcomes] or steps or [0])
+    train, evaluation = returns[..., 0], returns[..., 1]
+    return Point(settings, swept, np.array(steps), train, evaluation, env_steps, final, diverged)
 
 
 def _not_a_run_folder(folder: Path) -> UsageError:
@@ -183,7 +185,8 @@ def _read_summary(path: Path, runs: int) -> list[_Outcome]:
         for run, final in zip(summary["runs"], summary["final_returns"], strict=True):
             step = None if run["diverged_at_step"] is None else int(run["diverged_at_step"])
             sound = step is None and final is not None and math.isfinite(final)
-            outcomes.append(_Outcome(int(run["seed"]), float(final) if sound else math.nan, step))
+            final = float(final) if sound else math.nan
+            outcomes.append(_Outcome(int(run["seed"]), int(run["env_steps"]), final, step))
     except (KeyError, TypeError, ValueError):
         raise _damaged(path, "its runs and final_returns are incomplete") from None
     if len(outcomes) != runs:
@@ -198,12 +201,13 @@ def _read_metrics(path: Path, runs: int, *, finished: bool) -> _Rows:
         text = text[: text.rfind("\n") + 1]  # The trainer may be halfway through a line.
         if not text:
             return rows
-    lines = csv.reader(io.StringIO(text), strict=True)
-    filled = (cells for cells in lines if any(cells))
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    lines = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+    filled = (cells for cells in lines if any(map(str.strip, cells)))
     try:
-        header = [name.strip() for name in next(filled, [])]
+        header = [name.strip().lower() for name in next(filled, [])]
         if any(header.count(name) != 1 for name in _COLUMNS):
-            raise ValueError(f"the header must name {','.join(_COLUMNS)}, separated by commas")
+            raise ValueError(f"expected a header with the columns {', '.join(_COLUMNS)}")
         columns = [header.index(name) for name in _COLUMNS]
         for cells in filled:
             if len(cells) != len(header):
@@ -237,5 +241,9 @@ def _number(cell: str) -> float:
 def _check_complete(path: Path, rows: _Rows, outcomes: list[_Outcome], first_run: int) -> None:
     steps = set().union(*rows)
     for run, (logged, outcome) in enumerate(zip(rows, outcomes, strict=True), first_run):
-        if not math.isnan(outcome.final_return) and (lost := steps - logged.keys()):
+        if math.isnan(outcome.final_return):
+            continue
+        if not logged:
+            raise _damaged(path, f"run {run} has no rows")
+        if lost := steps - logged.keys():
             raise _damaged(path, f"run {run} has no row for step {min(lost)}")

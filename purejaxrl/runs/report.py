@@ -89,7 +89,7 @@ def _table(task: Sequence[Entry]) -> list[dict[str, Any]]:
     ranked, unranked = [], []
     for entry in task:
         point = entry.point
-        row = {"entry": entry, "steps": int(point.steps.max(initial=0))}
+        row: dict[str, Any] = {"entry": entry}
         if point.final_returns is None:
             unranked.append(row | {"all_runs": "unfinished", "sound_runs": "unfinished"})
             continue

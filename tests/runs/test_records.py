@@ -21,7 +21,7 @@ def test_runs_are_grid_points_times_seeds(tmp_path):
     assert record.finished
     assert point.swept == {"agent.learning_rate": 0.2, "env.size": 6}
     assert point.settings["agent.learning_rate"] == 0.2
-    assert point.steps.tolist() == [1000, 2000]
+    assert (point.steps.tolist(), point.env_steps) == ([1000, 2000], 2000)
     assert point.eval_returns.tolist() == [[4, 4.5], [8, 9]]
     assert point.train_returns.tolist() == [[2, 2.25], [4, 4.5]]
     assert point.final_returns.tolist() == [8, 9]
@@ -55,12 +55,13 @@ def test_a_file_torn_at_any_byte_gives_only_true_values(tmp_path):
         assert not record.points[0].diverged
 
 
-def test_a_file_sorted_and_saved_by_a_spreadsheet_reads_the_same(tmp_path):
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_file_sorted_and_saved_by_a_spreadsheet_reads_the_same(tmp_path, delimiter):
     folder = write_run(tmp_path / "run", [1, 2])
     expected = records.read(folder).points[0].eval_returns
     header, *rows = (folder / "metrics.csv").read_text().splitlines()
     text = "\r\n".join([header, ",,,,,", *sorted(rows, reverse=True)])
-    (folder / "metrics.csv").write_bytes(text.encode("utf-8-sig"))
+    (folder / "metrics.csv").write_bytes(text.replace(",", delimiter).encode("utf-8-sig"))
     np.testing.assert_equal(records.read(folder).points[0].eval_returns, expected)
 
 
@@ -74,7 +75,7 @@ def test_a_file_sorted_and_saved_by_a_spreadsheet_reads_the_same(tmp_path):
         ("summary.json", '"format": 1', '"format": 2', "format 2.*Upgrade"),
         ("summary.json", "]}", "", "summary.json is damaged"),
         ("summary.json", "[4.0, 8.0]", '[4.0, "x"]', "incomplete"),
-        ("metrics.csv", "run,seed", "run;seed", "separated by commas"),
+        ("metrics.csv", "run,seed", "trial,seed", "line 1: expected a header"),
         ("metrics.csv", "0,0,2000", "0,0,1000", "line 4: a second row for run 0"),
         ("metrics.csv", "0,0,2000", "2,0,2000", "line 4: run 2"),
         ("metrics.csv", "0,0,2000", "0,0,2.000", "'2.000' is not a whole number"),
@@ -95,6 +96,11 @@ def test_a_diverged_run_has_no_final_return_even_if_one_is_stored(tmp_path):
     summary = json.loads((folder / "summary.json").read_text())
     (folder / "summary.json").write_text(json.dumps(summary | {"final_returns": [4, 8]}))
     np.testing.assert_equal(records.read(folder).points[0].final_returns, [np.nan, 8])
+
+
+def test_a_finished_run_without_rows_is_damaged(tmp_path):
+    with pytest.raises(UsageError, match="run 0 has no rows"):
+        records.read(write_run(tmp_path / "run", [1], evaluations=0))
 
 
 def test_a_wrong_folder_is_named(tmp_path):
