@@ -38,7 +38,7 @@ def _tidy(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
 
 
-def find_decimal_mark(table: Table, columns: list[int]) -> str:
+def _find_decimal_mark(table: Table, columns: list[int]) -> str:
     """Read on until a cell settles the decimal mark. Refuse a file in which none does."""
     doubt = None
     for block in table.blocks(columns):
@@ -80,65 +80,78 @@ def _signed(cells: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(cells, r"^\+([0-9.,])", r"\1")
 
 
-def numbers(
-    table: Table, block: Block, column: int, mark: str, mark_given: bool, dtype: type = np.float32
-) -> np.ndarray:
-    """Return a column as floats, with NaN for a missing value."""
-    cells, target = block.columns[column], pa.from_numpy_dtype(dtype)
-    parsed = None
-    try:
-        if mark == "." or not is_text(cells):
-            parsed = pc.cast(cells, target, safe=False)
-        elif not _has(cells, "."):
-            parsed = pc.cast(pc.replace_substring(cells, ",", "."), target)
-    except pa.ArrowNotImplementedError:
-        raise table.error(
-            block.rows[0], column, f"it holds {cells.type}. Convert it to one number a cell."
-        ) from None
-    except pa.ArrowInvalid:
-        pass
-    if parsed is None:
-        parsed = pc.cast(_respelt(table, block, column, mark, mark_given), target)
-    values = parsed.to_numpy(zero_copy_only=False)
-    if np.isinf(values).any():
-        index = int(np.argmax(np.isinf(values)))
-        raise table.error(
-            block.rows[index],
-            column,
-            f"{cells[index].as_py()!r} is infinite or too large. Correct it, or empty the cell.",
-        )
-    return values
+class Numbers:
+    """Reads the numbers of one table. Call `finish` after the last block."""
 
+    def __init__(self, table: Table, columns: list[int], mark: str | None) -> None:
+        self.table = table
+        self.mark = mark or _find_decimal_mark(table, columns)
+        self.with_thousands = set(range(len(table.header)) if mark else ())
+        self.doubts: dict[int, Exception] = {}
 
-def _respelt(table: Table, block: Block, column: int, mark: str, mark_given: bool) -> pa.Array:
-    """Rewrite numbers as people type them into numbers as Arrow reads them."""
-    cells = _signed(_tidy(pc.cast(block.columns[column], pa.string())))
-    for digit, words in _WORDS.items():
-        cells = pc.if_else(pc.is_in(cells, pa.array(words)), digit, cells)
-    other = _OTHER_MARK[mark]
-    group = rf"(\{other}|{_GAP})"
-    pattern = rf"^-?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+(\{mark}[0-9]*)?$"
-    grouped = pc.match_substring_regex(cells, pattern)
-    unclear = pc.and_(grouped, pc.match_substring_regex(cells, _AMBIGUOUS))
-    doubt = first(unclear)
-    ungrouped = pc.if_else(grouped, pc.replace_substring_regex(cells, group, ""), cells)
-    plain = pc.replace_substring(ungrouped, mark, ".")
-    wrong = pc.or_(
-        pc.invert(pc.match_substring_regex(plain, _NUMBER)), pc.match_substring(ungrouped, other)
-    )
-    if (index := first(wrong)) is not None:
-        text = block.columns[column][index].as_py()
-        raise table.error(
-            block.rows[index],
-            column,
-            f"{text[:60]!r} is not a number"
-            + (f" with the decimal mark {mark!r} (see --decimal)" if other in text else "")
-            + ". Write a plain number there, coding any categories as 0, 1, 2 and so on.",
+    def read(self, block: Block, column: int, dtype: type = np.float32) -> np.ndarray:
+        """Return a column as floats, with NaN for a missing value."""
+        cells, target = block.columns[column], pa.from_numpy_dtype(dtype)
+        table, mark, parsed = self.table, self.mark, None
+        try:
+            if mark == "." or not is_text(cells):
+                parsed = pc.cast(cells, target, safe=False)
+            elif not _has(cells, "."):
+                parsed = pc.cast(pc.replace_substring(cells, ",", "."), target)
+        except pa.ArrowNotImplementedError:
+            raise table.error(
+                block.rows[0], column, f"it holds {cells.type}. Convert it to one number a cell."
+            ) from None
+        except pa.ArrowInvalid:
+            pass
+        if parsed is None:
+            parsed = pc.cast(self._respelt(block, column), target)
+        values = parsed.to_numpy(zero_copy_only=False)
+        if np.isinf(values).any():
+            index = int(np.argmax(np.isinf(values)))
+            raise table.error(
+                block.rows[index],
+                column,
+                f"{cells[index].as_py()!r} is infinite or too large. Correct or remove it.",
+            )
+        return values
+
+    def _respelt(self, block: Block, column: int) -> pa.Array:
+        """Rewrite numbers as people type them into numbers as Arrow reads them."""
+        cells = _signed(_tidy(pc.cast(block.columns[column], pa.string())))
+        for digit, words in _WORDS.items():
+            cells = pc.if_else(pc.is_in(cells, pa.array(words)), digit, cells)
+        table, mark, other = self.table, self.mark, _OTHER_MARK[self.mark]
+        group = rf"(\{other}|{_GAP})"
+        pattern = rf"^-?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+(\{mark}[0-9]*)?$"
+        grouped = pc.match_substring_regex(cells, pattern)
+        unclear = pc.and_(grouped, pc.match_substring_regex(cells, _AMBIGUOUS))
+        ungrouped = pc.if_else(grouped, pc.replace_substring_regex(cells, group, ""), cells)
+        plain = pc.replace_substring(ungrouped, mark, ".")
+        wrong = pc.or_(
+            pc.invert(pc.match_substring_regex(plain, _NUMBER)),
+            pc.match_substring(ungrouped, other),
         )
-    # Another column may use another mark, so only this column can show that thousands are meant.
-    if doubt is not None and not mark_given and first(pc.and_not(grouped, unclear)) is None:
-        raise _ambiguous(table, block, column, doubt)
-    return plain
+        if (index := first(wrong)) is not None:
+            text = block.columns[column][index].as_py()
+            raise table.error(
+                block.rows[index],
+                column,
+                f"{text[:60]!r} is not a number"
+                + (f" with the decimal mark {mark!r} (see --decimal)" if other in text else "")
+                + ". Write a plain number there, coding any categories as 0, 1, 2 and so on.",
+            )
+        if first(pc.and_not(grouped, unclear)) is not None:
+            self.with_thousands.add(column)
+        if (index := first(unclear)) is not None:
+            self.doubts.setdefault(column, _ambiguous(table, block, column, index))
+        return plain
+
+    def finish(self) -> None:
+        """Refuse a 1,234 unless its own column shows that the mark sets off thousands."""
+        for column, doubt in self.doubts.items():
+            if column not in self.with_thousands:
+                raise doubt
 
 
 def holds_times(cells: pa.Array) -> bool:

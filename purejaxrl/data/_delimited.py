@@ -23,6 +23,7 @@ MAX_BYTES = 64 * 2**30
 CHUNK = 2**22
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 100
+_NEEDED_ROLES = 5
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -117,6 +118,8 @@ def _find_header(path: Path, top: list[str], options: Options) -> tuple[str, lis
                 # Only a row with words in it can be a header, and scoring a wide row is slow.
                 if words := sum(cell[:1].isalpha() for cell in cells):
                     score = header_score(cells, options)
+                    if score >= _NEEDED_ROLES and separator != " ":
+                        return separator, cells, row, reader.line_num
                     if separator == " " and score < 3:
                         continue
                     # A title may well mention the columns' names between spaces.

@@ -95,7 +95,7 @@ def find_layout(table: Table, options: Options) -> Layout:
     single = {role: next(iter(columns), None) for role, columns in found.items()}
     return Layout(
         traj=single["traj_column"],
-        step=single["step_column"],
+        step=None if options.rows_in_order else single["step_column"],
         features=found["feature_columns"],
         actions=found["action_columns"],
         reward=found["reward_column"][0],

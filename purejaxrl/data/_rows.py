@@ -1,7 +1,6 @@
 """Read a table's cells into arrays, and sort them by trajectory and step."""
 
 import dataclasses
-import functools
 import re
 from decimal import Decimal
 
@@ -70,15 +69,14 @@ def sorted_rows(table: Table, layout: Layout, options: Options) -> Rows:
         rows.refuse(abs(step) >= 2**53, "step", columns, "{} is too large. Count steps from 0.")
         if np.all(step == np.rint(step)):
             values["step"] = step.astype(np.int64)
-    by_step = layout.step is not None and not options.rows_in_order
-    order = np.lexsort((values["step" if by_step else "position"], values["trajectory"]))
+    within = values["position" if layout.step is None else "step"]
+    order = np.lexsort((within, values["trajectory"]))
     if np.any(order != values["position"]):
         for name in values:
             values[name] = values[name][order]
-    if layout.step is None or not by_step:
+    if layout.step is None:
         starts = np.flatnonzero(np.diff(values["trajectory"], prepend=-1))
         values["step"] = np.arange(count) - starts[values["trajectory"]]
-        rows.steps_are_times = False
     else:
         _check_steps_differ(rows, layout.step)
     return rows
@@ -103,16 +101,13 @@ def _read(table: Table, layout: Layout, options: Options) -> tuple[Rows, pa.Arra
     values = {name: np.empty((table.max_rows, len(c)), np.float32) for name, c in groups.items()}
     values["number"] = np.empty(table.max_rows, np.int64)
     values["step"] = np.empty(table.max_rows, np.float64)
-    mark = options.decimal or _cells.find_decimal_mark(table, layout.numeric)
+    numbers = _cells.Numbers(table, layout.numeric, options.decimal)
     ids, count, timed = [], 0, False
     for block in table.blocks(layout.used):
         block = _cells.without_filler(table, block)
         if not len(block.rows):
             continue
         here = slice(count, count + len(block.rows))
-        numbers = functools.partial(
-            _cells.numbers, table, block, mark=mark, mark_given=bool(options.decimal)
-        )
         if layout.traj is not None:
             ids.append(_cells.ids(table, block, layout.traj))
         if layout.step is not None:
@@ -120,12 +115,13 @@ def _read(table: Table, layout: Layout, options: Options) -> tuple[Rows, pa.Arra
             values["step"][here] = (
                 _cells.times(table, block, layout.step)
                 if timed
-                else numbers(layout.step, dtype=np.float64)
+                else numbers.read(block, layout.step, np.float64)
             )
         for name, columns in groups.items():
-            values[name][here] = np.stack([numbers(column) for column in columns]).T
+            values[name][here] = np.stack([numbers.read(block, c) for c in columns]).T
         values["number"][here] = block.rows
         count = here.stop
+    numbers.finish()
     if not count:
         raise UsageError(f"{table.name} has column names but no rows. Add one row per step.")
     values = {name: array[:count] for name, array in values.items()}

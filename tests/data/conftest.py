@@ -1,0 +1,15 @@
+import pytest
+
+from purejaxrl.data import read
+
+
+@pytest.fixture
+def read_text(tmp_path):
+    """Save text or bytes as a file, and read it."""
+
+    def saved_and_read(content, **options):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read(path, **options)
+
+    return saved_and_read
