@@ -1,0 +1,86 @@
+"""Time rejax on a workload, as jit(vmap(train)) with evaluation turned off."""
+
+from typing import Any
+
+import jax
+import measure
+
+
+def make_env(env_id: str) -> tuple[Any, Any]:
+    """A gymnax environment whose `step` has the single `done` flag that rejax unpacks."""
+    import gymnax  # Importing it starts JAX, after which --split could make no devices.
+
+    env, params = gymnax.make(env_id)
+
+    # A subclass, because gymnax's wrapper for this does not survive rejax's deepcopy.
+    class SingleDone(type(env)):
+        def step(self, *args: Any) -> tuple:
+            observation, state, reward, terminated, truncated, info = super().step(*args)
+            return observation, state, reward, terminated | truncated, info
+
+    return SingleDone(), params
+
+
+def make_algorithm(workload: measure.Workload) -> Any:
+    import rejax  # Late, because it imports gymnax.
+
+    agent, loop = workload["agent"], workload["loop"]
+    name, sizes = agent["name"], tuple(agent["network"]["hidden_sizes"])
+    env, env_params = make_env(workload["env"]["id"])
+    config = {
+        "env": env,
+        "env_params": env_params,
+        "total_timesteps": workload["steps"],
+        "eval_freq": workload["steps"],  # rejax rounds the steps up to a multiple of this.
+        "skip_initial_evaluation": True,
+        "learning_rate": agent["learning_rate"],
+        "gamma": agent["gamma"],
+        "num_envs": loop["num_envs"],
+        "agent_kwargs": {"activation": agent["network"]["activation"]},
+    }
+    if name == "ppo":
+        config["agent_kwargs"]["hidden_layer_sizes"] = sizes
+        config["num_steps"] = loop["rollout_steps"]
+        config["num_epochs"] = agent["epochs"]
+        config["num_minibatches"] = agent["minibatches"]
+    else:
+        if loop["rollout_steps"] != 1:
+            raise SystemExit("rejax updates after every vector step: set loop.rollout_steps = 1.")
+        config["num_epochs"] = loop["updates"]
+        config["fill_buffer"] = loop["warmup_steps"]
+        config["buffer_size"] = workload["memory"]["capacity"]
+        config["batch_size"] = workload["memory"]["batch_size"]
+    if name == "dqn":
+        config["fill_buffer"] -= 1  # Its DQN tests this before stepping, its SAC afterwards.
+        config["ddqn"] = agent["double"]
+        config["polyak"] = 0.0
+        config["target_update_freq"] = agent["target_period"] * loop["num_envs"] // loop["updates"]
+    if name == "sac":
+        config["hidden_layer_sizes"] = sizes  # Sizes in agent_kwargs would be overwritten.
+
+    algorithm = rejax.get_algo(name).create(**config)
+    if name == "dqn":  # `create` has no setting for the sizes of this network.
+        algorithm = algorithm.replace(agent=algorithm.agent.clone(hidden_layer_sizes=sizes))
+    return algorithm.replace(eval_callback=lambda *_: ())
+
+
+def main() -> None:
+    args = measure.make_parser(__doc__, split=True).parse_args()
+    train = measure.over_seeds(lambda key: algorithm.train(key)[0], args.seeds, split=args.split)
+    algorithm = make_algorithm(args.workload)
+    keys = jax.random.split(jax.random.PRNGKey(0), args.seeds)
+    compiled, compile_seconds = measure.timed(lambda: jax.jit(train).lower(keys).compile())
+
+    def steps_per_second() -> float:
+        state, seconds = measure.timed(lambda: jax.block_until_ready(compiled(keys)))
+        learner = state.q_ts if hasattr(state, "q_ts") else state.critic_ts
+        steps, updates = jax.device_get((state.global_step, learner.step))
+        print(f"{steps[0]} steps and {updates[0]} updates a seed in {seconds:.2f} s")
+        return int(steps.sum()) / seconds
+
+    rates = [steps_per_second() for _ in range(args.repeats)]
+    measure.report("rejax", rates, compile_seconds=compile_seconds, peak=measure.peak_bytes())
+
+
+if __name__ == "__main__":
+    main()
