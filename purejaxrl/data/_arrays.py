@@ -76,7 +76,7 @@ def from_mapping(name: str, source: Mapping[Any, Any], options: Options) -> Data
                 "observation, next_observation and feature_names the same width."
             )
         columns += [(prefix + key, x) for key, (_, x) in zip(names, group, strict=True)]
-    if np.ndim(arrays.get("action")) > 1:
+    if np.ndim(arrays.get("action", 0)) > 1:
         action = np.asarray(arrays.pop("action"))
         # One column of integers is an index, whatever its shape.
         index = math.prod(action.shape[1:]) == 1 and action.dtype.kind in "iub"

@@ -35,6 +35,10 @@ def _has(cells: pa.Array, mark: str) -> bool:
 
 def _tidy(cells: pa.Array) -> pa.Array:
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
+    if first(pc.invert(pc.string_is_ascii(cells))) is not None:
+        # Not Unicode's own normalisation, which would turn 10² into 102.
+        for wide, narrow in zip("０１２３４５６７８９．，－＋", "0123456789.,-+", strict=True):
+            cells = pc.replace_substring(cells, wide, narrow)
     return pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
 
 
@@ -77,6 +81,8 @@ def _ambiguous(table: Table, block: Block, column: int, index: int) -> Exception
 def _signed(cells: pa.Array) -> pa.Array:
     """Spell signs plainly: no plus, no apostrophe in front, and a hyphen for a minus."""
     cells = pc.replace_substring(pc.utf8_ltrim(cells, "'"), "−", "-")
+    # Accounts write a negative number as (12.5) or 12.5-.
+    cells = pc.replace_substring_regex(cells, r"^(?:\(([0-9][^()]*)\)|([0-9].*)-)$", r"-\1\2")
     return pc.replace_substring_regex(cells, r"^\+([0-9.,])", r"\1")
 
 
@@ -199,11 +205,11 @@ def ids(table: Table, block: Block, column: int) -> pa.Array:
 
 
 def without_filler(table: Table, block: Block) -> Block:
-    """Drop empty rows, and copies of the header left by joining files."""
+    """Drop empty rows, the end of a code fence, and copies of the header left by joining files."""
     filler = np.ones(len(block.rows), bool)
     for column, cells in block.columns.items():
         if is_text(cells):
-            fillers = pa.array(["", table.header[column]])
+            fillers = pa.array(["", "```", table.header[column]])
             cells = pc.utf8_trim_whitespace(pc.utf8_ltrim(pc.fill_null(cells, ""), "\ufeff"))
             empty = pc.is_in(cells, fillers)
         else:

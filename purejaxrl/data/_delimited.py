@@ -80,7 +80,7 @@ def _encoding_and_lines(path: Path, given: str | None) -> tuple[str, int]:
     with _binary(path) as file:
         start = file.read(4096)
     candidates = [given] if given else [e for mark, e in _MARKS.items() if start.startswith(mark)]
-    if not candidates and b"\0" in start:
+    if not candidates and start.count(0) > len(start) / 4:
         candidates = ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
     for encoding in candidates[:1] or ["utf-8", "cp1252"]:
         lines = 0
@@ -88,7 +88,11 @@ def _encoding_and_lines(path: Path, given: str | None) -> tuple[str, int]:
             with _text(path, encoding) as file:
                 while text := file.read(CHUNK):
                     if "\0" in text:
-                        raise UnicodeError
+                        line = lines + text.count("\n", 0, text.index("\0")) + 1
+                        raise UsageError(
+                            f"{path} is damaged or is not text: line {line} has a NUL character. "
+                            "Save it again as CSV in UTF-8."
+                        )
                     lines += text.count("\n")
                     check_size(str(path), lines - _HEADER_WITHIN, 1)
             return encoding, lines + 1

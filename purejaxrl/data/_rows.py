@@ -18,6 +18,8 @@ from purejaxrl.data._table import Table
 
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
+_TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "mean", "average"}
+
 
 @dataclasses.dataclass(kw_only=True)
 class Rows:
@@ -50,6 +52,11 @@ def sorted_rows(table: Table, layout: Layout, options: Options) -> Rows:
     """Read every row, and put each trajectory's rows together and in order."""
     rows, ids = _read(table, layout, options)
     values, count = rows.values, len(rows["number"])
+    if ids is not None and layout.traj is not None:
+        name = ids[-1].as_py()
+        if name.lower().rstrip(":") in _TOTALS and pc.index(ids, name).as_py() == count - 1:
+            problem = f"{name!r} looks like a row of totals. Delete it, or give it another id."
+            raise table.error(values["number"][-1], layout.traj, problem)
     ended = np.zeros(count, bool)
     for name, column in (("terminated", layout.terminated), ("truncated", layout.truncated)):
         if column is not None:
@@ -65,7 +72,9 @@ def sorted_rows(table: Table, layout: Layout, options: Options) -> Rows:
     values["position"] = np.arange(count)
     if layout.step is not None:
         step, columns = values["step"], [layout.step]
-        rows.refuse(np.isnan(step), "step", columns, "the step is missing. Write it in.")
+        rows.refuse(
+            np.isnan(step), "step", columns, "the step is missing. Add it, or delete this row."
+        )
         rows.refuse(abs(step) >= 2**53, "step", columns, "{} is too large. Count steps from 0.")
         if np.all(step == np.rint(step)):
             values["step"] = step.astype(np.int64)
@@ -98,7 +107,9 @@ def _read(table: Table, layout: Layout, options: Options) -> tuple[Rows, pa.Arra
             f"{table.name} needs over {needed / 2**30:.0f} GiB of memory, more than this machine "
             "has. Keep a sample of whole trajectories, or fewer columns."
         )
-    values = {name: np.empty((table.max_rows, len(c)), np.float32) for name, c in groups.items()}
+    values: dict[str, np.ndarray] = {
+        name: np.empty((table.max_rows, len(c)), np.float32) for name, c in groups.items()
+    }
     values["number"] = np.empty(table.max_rows, np.int64)
     values["step"] = np.empty(table.max_rows, np.float64)
     numbers = _cells.Numbers(table, layout.numeric, options.decimal)
