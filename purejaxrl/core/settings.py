@@ -1,0 +1,171 @@
+"""Groups of settings: immutable pytrees whose floats are leaves, with their rules and help."""
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Iterator
+from typing import Any, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purejaxrl.core.errors import UsageError, unknown_name
+
+AUTO = "auto"
+"""How None is written in files and on the command line."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """What a setting is for and what it may be. `needs` is the (setting, value) that enables it."""
+
+    help: str = ""
+    low: float | None = None
+    high: float | None = None
+    above: float | None = None
+    choices: tuple[str, ...] | None = None
+    needs: tuple[str, Any] | None = None
+    infinite: bool = False
+
+
+def setting(default: Any, help: str, **rule: Any) -> Any:
+    """Declare a field with its default, its help text and its `Rule`."""
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Settings:
+    """Base of every configuration. Floats are pytree leaves; all else is static."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+        declared = declared_settings(cls)
+        leaves = [name for name, (kind, _) in declared.items() if float in _options(kind)]
+        jax.tree_util.register_dataclass(cls, leaves, [n for n in declared if n not in leaves])
+
+    def __new__(cls, *_: Any, **values: Any) -> Self:
+        for name in values.keys() - declared_settings(cls).keys():
+            raise unknown_name("setting", name, declared_settings(cls))
+        return super().__new__(cls)
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some settings changed."""
+        return dataclasses.replace(self, **changes)  # type: ignore[type-var]
+
+
+@functools.cache
+def declared_settings(cls: Any) -> dict[str, tuple[Any, Rule]]:
+    """Return each field's type and rule. A subclass that changes a default inherits the rule."""
+    rules: dict[str, Rule] = {}
+    hints: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        for field in vars(base).get("__dataclass_fields__", {}).values():
+            hints[field.name] = field.type
+            if "rule" in field.metadata:
+                rules[field.name] = field.metadata["rule"]
+    if any(isinstance(hint, str) for hint in hints.values()):
+        hints |= typing.get_type_hints(cls)
+    # Flax adds these two fields to every module.
+    names = [f.name for f in dataclasses.fields(cls) if f.name not in ("parent", "name")]
+    return {name: (hints[name], rules.get(name, Rule())) for name in names}
+
+
+def is_active(group: Any, name: str) -> bool:
+    """Tell whether a setting has any effect, given the others in its group."""
+    needs = declared_settings(type(group))[name][1].needs
+    return needs is None or getattr(group, needs[0]) == needs[1]
+
+
+def has_rules(value: Any) -> bool:
+    """Tell whether `value` is a nested group of this library's settings."""
+    is_instance = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_instance and any("rule" in field.metadata for field in dataclasses.fields(value))
+
+
+def inactive_error(group: Any, name: str, prefix: str) -> UsageError:
+    """Build the error for a setting that would have no effect."""
+    other, value = declared_settings(type(group))[name][1].needs or ("", "")
+    needed = str(value).lower() if isinstance(value, bool) else value
+    return UsageError(f"{prefix}{name} has no effect unless {prefix}{other} is {needed}.")
+
+
+def validate(group: Any, prefix: str = "") -> None:
+    """Check every setting whose value is known; traced ones are let through."""
+    defaults = {field.name: field.default for field in dataclasses.fields(group)}
+    for name, (kind, rule) in declared_settings(type(group)).items():
+        value = getattr(group, name)
+        if isinstance(value, jax.core.Tracer):
+            continue
+        if has_rules(value):
+            validate(value, f"{prefix}{name}.")
+        for item in _items(prefix + name, kind, value):
+            _check_range(prefix + name, rule, item)
+        if not is_active(group, name) and not _same(value, defaults[name]):
+            raise inactive_error(group, name, prefix)
+    if hasattr(group, "check"):
+        group.check(prefix)
+
+
+def coerce(name: str, kind: Any, value: Any) -> Any:
+    """Convert a value from a file or a command line to the declared type, or refuse it."""
+    options = _options(kind)
+    if type(None) in options and (value is None or (isinstance(value, str) and value == AUTO)):
+        return None
+    if isinstance(value, np.generic):
+        value = value.item()
+    if typing.get_origin(options[0]) is tuple:
+        values = value if isinstance(value, list | tuple) else [value]
+        return tuple(coerce(name, typing.get_args(options[0])[0], item) for item in values)
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if float in options and (is_number or isinstance(value, jax.Array | np.ndarray)):
+        return float(value) if is_number else value
+    if int in options and is_number and float(value).is_integer():
+        return int(value)
+    wanted = {float: "a number", int: "a whole number", bool: "true or false", str: "text"}
+    if options[0] not in wanted or (options[0] in (bool, str) and isinstance(value, options[0])):
+        return value
+    raise UsageError(f"{name} must be {wanted[options[0]]}, not {value!r}.")
+
+
+def as_arrays(group: Any) -> Any:
+    """Make the leaves float32 arrays: weakly typed ones would compile everything twice."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), group)
+
+
+def _options(kind: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(kind) in (types.UnionType, typing.Union)
+    return typing.get_args(kind) if is_union else (kind,)
+
+
+def _items(name: str, kind: Any, value: Any) -> Iterator[Any]:
+    checked = coerce(name, kind, value)
+    if isinstance(checked, jax.Array | np.ndarray):
+        yield from np.ravel(checked).tolist()
+    elif checked is not None:
+        yield from checked if isinstance(checked, tuple) else [checked]
+
+
+def _same(value: Any, default: Any) -> bool:
+    if isinstance(default, float):
+        return bool(np.all(np.float32(value) == np.float32(default)))
+    return bool(value == default)
+
+
+def _check_range(name: str, rule: Rule, value: Any) -> None:
+    if rule.choices is not None and value not in rule.choices:
+        raise unknown_name(name, value, rule.choices)
+    if not isinstance(value, int | float):
+        return
+    if math.isnan(value) or (math.isinf(value) and not rule.infinite):
+        raise UsageError(f"{name} must be a finite number, not {value}.")
+    if rule.above is not None and value <= rule.above:
+        raise UsageError(f"{name} must be above {rule.above:g}, not {value:g}.")
+    if rule.low is not None and rule.high is not None and not rule.low <= value <= rule.high:
+        raise UsageError(f"{name} must be in [{rule.low:g}, {rule.high:g}], not {value:g}.")
+    if rule.low is not None and value < rule.low:
+        raise UsageError(f"{name} must be at least {rule.low:g}, not {value:g}.")
+    if rule.high is not None and value > rule.high:
+        raise UsageError(f"{name} must be at most {rule.high:g}, not {value:g}.")

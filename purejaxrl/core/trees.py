@@ -1,0 +1,41 @@
+"""Small operations on pytrees of arrays."""
+
+import jax
+import jax.numpy as jnp
+
+from purejaxrl.core.spec import PyTree
+
+
+def take(tree: PyTree, index: object) -> PyTree:
+    """Index every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def merge_leading(tree: PyTree, count: int = 2) -> PyTree:
+    """Merge the first `count` axes of every leaf into one."""
+    return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, count), tree)
+
+
+def zeros_like(tree: PyTree, *leading: int) -> PyTree:
+    """Return zeros for a tree of arrays or of shapes, behind the `leading` axes."""
+    return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), tree)
+
+
+def reset_where(done: jax.Array, carry: PyTree) -> PyTree:
+    """Zero the rows of a carry whose episode has ended."""
+
+    def reset(leaf: jax.Array) -> jax.Array:
+        ended = jnp.expand_dims(done, tuple(range(done.ndim, leaf.ndim)))
+        return jnp.where(ended, jnp.zeros_like(leaf), leaf)
+
+    return jax.tree.map(reset, carry)
+
+
+def strongly_typed(tree: PyTree) -> PyTree:
+    """Fix each leaf's dtype: a weakly typed leaf compiles a loop twice."""
+
+    def fix(leaf: jax.Array) -> jax.Array:
+        leaf = jnp.asarray(leaf)
+        return leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf
+
+    return jax.tree.map(fix, tree)

@@ -1,0 +1,95 @@
+"""One interface over gymnax environments: a pytree whose leaves are their parameters."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxrl.core.spec import PyTree, Spec, clip_action
+from purejaxrl.core.transition import Transition
+from purejaxrl.core.trees import strongly_typed
+
+
+@dataclasses.dataclass(frozen=True)
+class Definition:
+    """The static part of an environment. Equal ones share compiled programs.
+
+    Two equal gymnax environments compare unequal, so `fingerprint` stands in for `inner`.
+    """
+
+    inner: Any = dataclasses.field(compare=False)
+    fingerprint: Any
+    spec: Spec
+    action_shape: tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Origin:
+    """How an environment was asked for. It changes no program, so all origins are equal."""
+
+    id: str
+    options: dict[str, Any]
+    source: Any
+    params: PyTree
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Origin)
+
+    def __hash__(self) -> int:
+        return 0
+
+
+class EnvState(struct.PyTreeNode):
+    """One running environment. `observation` is what the agent acts on next."""
+
+    observation: PyTree
+    inner: PyTree
+
+
+class Env(struct.PyTreeNode):
+    """One environment, from `make_env`. Use `jax.vmap` to run several."""
+
+    params: PyTree
+    _definition: Definition = struct.field(pytree_node=False)
+    _origin: Origin = struct.field(pytree_node=False)
+
+    @property
+    def spec(self) -> Spec:
+        """Its observations and actions."""
+        return self._definition.spec
+
+    def reset(self, key: jax.Array) -> EnvState:
+        """Start an episode."""
+        observation, inner = self._definition.inner.reset(key, self.params)
+        return EnvState(self._in_stored_form(observation), strongly_typed(inner))
+
+    def step(
+        self, key: jax.Array, state: EnvState, action: jax.Array
+    ) -> tuple[EnvState, Transition]:
+        """Take an action, clipped to its bounds, and start a new episode if this one ends.
+
+        The transition's `next_observation` is the true one, from before that reset.
+        """
+        if not self.spec.num_actions:
+            action = clip_action(self.spec, action)
+        observation, inner, reward, terminated, truncated, info = self._definition.inner.step(
+            key, state.inner, jnp.reshape(action, self._definition.action_shape), self.params
+        )
+        transition = Transition(
+            observation=state.observation,
+            action=action,
+            reward=jnp.asarray(reward, jnp.float32).reshape(()),
+            next_observation=self._in_stored_form(info["final_observation"]),
+            terminated=jnp.asarray(terminated, bool).reshape(()),
+            truncated=jnp.asarray(truncated, bool).reshape(()),
+        )
+        return EnvState(self._in_stored_form(observation), strongly_typed(inner)), transition
+
+    def _in_stored_form(self, observation: PyTree) -> PyTree:
+        return jax.tree.map(
+            lambda array, leaf: jnp.asarray(leaf).astype(array.dtype),
+            self.spec.observation,
+            observation,
+        )

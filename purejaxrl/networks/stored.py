@@ -1,0 +1,48 @@
+"""A network as text: the settings of our torso, or the import path and fields of a user's."""
+
+import dataclasses
+from typing import Any
+
+import flax.linen as nn
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.imports import import_path, load_object, require_path
+from purejaxrl.networks.torso import Torso
+
+
+def network_settings(network: nn.Module) -> dict[str, Any]:
+    """Describe a network. One that text cannot rebuild gets the path `<name>`."""
+    fields = [f for f in dataclasses.fields(network) if f.name not in ("parent", "name")]
+    values = {field.name: getattr(network, field.name) for field in fields}
+    plain = {
+        name: list(value) if isinstance(value, tuple) else value
+        for name, value in values.items()
+        if _is_plain(value)
+    }
+    if type(network) is Torso:
+        return plain
+    if "path" in values or any(f.name not in plain and values[f.name] != f.default for f in fields):
+        return {"path": f"<{type(network).__name__}>"}
+    return {"path": import_path(type(network)), **plain}
+
+
+def network_from_path(path: str, fields: dict[str, Any], prefix: str) -> nn.Module:
+    """Build the module that the class or function at `path` makes from `fields`."""
+    require_path(path, "network")
+    maker = load_object(path)
+    if isinstance(maker, nn.Module):
+        maker = maker.clone
+    try:
+        network = maker(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+    except TypeError as error:
+        raise UsageError(
+            f"Cannot build {path}: {error}. Set its fields as {prefix}NAME."
+        ) from error
+    if not isinstance(network, nn.Module):
+        raise UsageError(f"{path} must make a Flax Linen module, not {type(network).__name__}.")
+    return network
+
+
+def _is_plain(value: Any) -> bool:
+    items = value if isinstance(value, tuple) else [value]
+    return all(isinstance(item, bool | int | float | str) for item in items)

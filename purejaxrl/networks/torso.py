@@ -1,0 +1,65 @@
+"""The default torso: from an observation to a vector of features."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from purejaxrl.core.settings import setting
+from purejaxrl.core.spec import ArraySpec, PyTree, Spec
+from purejaxrl.networks.layers import KERNEL_SIZE, Conv, dense
+
+_ACTIVATIONS = {"relu": nn.relu, "tanh": nn.tanh, "elu": nn.elu, "gelu": nn.gelu, "silu": nn.silu}
+
+
+class Torso(nn.Module):
+    """An MLP over all arrays of an observation. Images, [height, width, channels], go through
+    3×3 convolutions first."""
+
+    hidden_sizes: tuple[int, ...] = setting((64, 64), "Units in each hidden layer.", low=1)
+    activation: str = setting("relu", "The nonlinearity.", choices=tuple(_ACTIVATIONS))
+    layer_norm: bool = setting(False, "Normalise each layer before its nonlinearity.")
+    channels: tuple[int, ...] = setting((16,), "Filters in each convolution of an image.", low=1)
+
+    def __post_init__(self) -> None:
+        for name in ("hidden_sizes", "channels"):  # A list would make the module unhashable.
+            if isinstance(getattr(self, name), list):
+                object.__setattr__(self, name, tuple(getattr(self, name)))
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, observation: PyTree) -> jax.Array:
+        parts = []
+        for x in jax.tree.leaves(observation):
+            if is_image(x.shape[1:]):
+                for filters in self.channels:
+                    x = self._activate(Conv(filters)(x))
+            parts.append(x.reshape(len(x), -1))
+        x = jnp.concatenate(parts, axis=-1)
+        for size in self.hidden_sizes:
+            x = self._activate(dense(size)(x))
+        return x
+
+    def _activate(self, x: jax.Array) -> jax.Array:
+        return _ACTIVATIONS[self.activation](nn.LayerNorm()(x) if self.layer_norm else x)
+
+
+def is_image(shape: tuple[int, ...]) -> bool:
+    """Tell whether one array of an observation is convolved."""
+    return len(shape) == 3 and min(shape[:2]) >= KERNEL_SIZE
+
+
+def as_floats(spec: Spec, observation: PyTree) -> PyTree:
+    """Return what a torso sees: float32 arrays, with indices one-hot."""
+
+    def convert(array: ArraySpec, x: jax.Array) -> jax.Array:
+        if array.categories:
+            return jax.nn.one_hot(x, array.categories, dtype=jnp.float32)
+        return jnp.asarray(x, jnp.float32)
+
+    return jax.tree.map(convert, spec.observation, observation)
+
+
+def as_vector(spec: Spec, observation: PyTree) -> jax.Array:
+    """Return a batch of observations as rows of floats."""
+    leaves = jax.tree.leaves(as_floats(spec, observation))
+    return jnp.concatenate([x.reshape(len(x), -1) for x in leaves], axis=-1)
