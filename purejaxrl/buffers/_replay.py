@@ -1,0 +1,214 @@
+"""Uniform replay, with n-step returns, sequences, combined replay and demonstrations."""
+
+import dataclasses
+import math
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxrl.buffers._table import Table
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.returns import window_return
+from purejaxrl.core.settings import coerce
+from purejaxrl.core.transition import Batch, Lookahead, Transition, as_batch
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The static shape of a replay. Slots below `protected` hold demonstrations."""
+
+    capacity: int
+    num_envs: int | None
+    n_step: int
+    sequence_length: int | None
+    combined: int
+    protected: int
+
+    @property
+    def stride(self) -> int:
+        """The distance between consecutive steps of one environment."""
+        return self.num_envs or 1
+
+    @property
+    def pending(self) -> int:
+        """How many of the newest slots cannot yet start a whole sequence."""
+        return ((self.sequence_length or 1) - 1) * self.stride
+
+    def check(self) -> None:
+        for name in ("capacity", "num_envs", "n_step", "sequence_length", "combined"):
+            value, least = getattr(self, name), 0 if name == "combined" else 1
+            if value is not None and (not isinstance(value, int) or value < least):
+                raise UsageError(f"{name} must be a whole number from {least}, not {value!r}.")
+        if self.num_envs is None and (self.n_step > 1 or self.sequence_length):
+            raise UsageError("n_step and sequence_length need num_envs, to tell the streams apart.")
+        needed = max(self.n_step * self.stride, self.pending + max(self.stride, self.combined))
+        if self.capacity < needed:
+            raise UsageError(f"capacity must be at least {needed} here, not {self.capacity}.")
+        if self.capacity + self.protected > 2**30:
+            raise UsageError(f"capacity must be at most 2**30, not {self.capacity}.")
+        if self.sequence_length and self.n_step > self.sequence_length:
+            raise UsageError(f"n_step must be at most the sequence_length, {self.sequence_length}.")
+        if self.sequence_length and self.protected:
+            raise UsageError("Demonstrations cannot be replayed as sequences.")
+
+
+class Replay(struct.PyTreeNode):
+    """A ring of the latest transitions, drawn uniformly. Methods return a new buffer.
+
+    Attributes:
+        size: How many added transitions it holds, demonstrations aside.
+    """
+
+    size: jax.Array
+    _cursor: jax.Array
+    _table: Table
+    _layout: Layout = struct.field(pytree_node=False)
+
+    @classmethod
+    def create(
+        cls,
+        example: Transition,
+        *,
+        capacity: int,
+        num_envs: int | None = None,
+        n_step: int = 1,
+        sequence_length: int | None = None,
+        combined: int = 0,
+        demos: Transition | None = None,
+    ) -> Self:
+        """Allocate an empty buffer.
+
+        Args:
+            example: One transition without a batch axis. Rows are stored in its dtypes.
+            capacity: How many transitions to keep, over all environments.
+            num_envs: How many environments write at once. Windows over time need it.
+            n_step: Above 1, batches also get the view over up to this many steps.
+            sequence_length: Draw runs of consecutive steps, shaped [time, batch].
+            combined: Put this many of the newest transitions in every batch.
+            demos: Whole episodes, one after another, that are never overwritten.
+        """
+        capacity = coerce("capacity", int, capacity)
+        protected = 0 if demos is None else len(demos.reward)
+        layout = Layout(capacity, num_envs, n_step, sequence_length, combined, protected)
+        layout.check()
+        table = Table.create(_stored_form(example), protected + capacity)
+        if demos is not None:
+            table = table.write_block(0, demos)
+        size, cursor = jnp.zeros((), jnp.int32), jnp.zeros((), jnp.int32)
+        return cls(size, cursor, table, layout)
+
+    def add(self, transitions: Transition) -> Self:
+        """Write transitions shaped [environments, ...] or [time, environments, ...]."""
+        layout, count = self._layout, self._count(transitions)
+        if count == layout.num_envs and layout.capacity % count == 0:
+            # Every add is a multiple of num_envs, so this one cannot straddle the end.
+            table = self._table.write_block(layout.protected + self._cursor, transitions)
+        else:
+            table = self._table.write(self._slot_at_age(-1 - jnp.arange(count)), transitions)
+        return self.replace(
+            size=jnp.minimum(self.size + count, layout.capacity),
+            _cursor=(self._cursor + count) % layout.capacity,
+            _table=table,
+        )
+
+    @property
+    def can_sample(self) -> jax.Array:
+        """Whether there is anything to draw. Batches from before that are meaningless."""
+        layout = self._layout
+        return layout.protected + self.size > layout.pending
+
+    def sample(
+        self, key: jax.Array, batch_size: int, *, gamma: float | jax.Array | None = None
+    ) -> Batch:
+        """Draw a batch, with replacement. With `n_step` above 1, pass the agent's own `gamma`."""
+        layout = self._layout
+        drawable = layout.protected + self.size - layout.pending
+        rank = jax.random.randint(key, (self._draws(batch_size),), 0, drawable, jnp.int32)
+        slots = self._slot_at_age(rank + layout.pending) if layout.pending else rank
+        return self._batch(self._with_newest(slots), gamma)
+
+    def _count(self, transitions: Transition) -> int:
+        leading, layout = self._table.leading_shape(transitions), self._layout
+        if len(leading) not in (1, 2) or leading[-1] != (layout.num_envs or leading[-1]):
+            envs = layout.num_envs or "environments"
+            raise UsageError(
+                f"add takes the leading axes [{envs}] or [time, {envs}], not {list(leading)}."
+            )
+        if math.prod(leading) > layout.capacity:
+            raise UsageError(
+                f"One add of {math.prod(leading)} transitions exceeds the capacity, "
+                f"{layout.capacity}."
+            )
+        return math.prod(leading)
+
+    def _draws(self, batch_size: int) -> int:
+        if batch_size <= self._layout.combined:
+            raise UsageError(
+                f"batch_size must be above combined ({self._layout.combined}), not {batch_size}."
+            )
+        return batch_size - self._layout.combined
+
+    def _slot_at_age(self, age: jax.Array) -> jax.Array:
+        """Age 0 is the newest transition, and −1 the next to be written."""
+        return self._layout.protected + (self._cursor - 1 - age) % self._layout.capacity
+
+    def _with_newest(self, slots: jax.Array) -> jax.Array:
+        layout = self._layout
+        if not layout.combined:
+            return slots
+        age = layout.pending + jnp.arange(layout.combined)
+        newest = jnp.where(age < self.size, self._slot_at_age(age), jnp.resize(slots, age.shape))
+        return jnp.concatenate([newest, slots])
+
+    def _later(self, slots: jax.Array, steps: jax.Array) -> jax.Array:
+        """The slots that the same environments wrote `steps` later."""
+        layout = self._layout
+        in_ring = (slots - layout.protected + steps * layout.stride) % layout.capacity
+        if not layout.protected:
+            return in_ring
+        in_demos = jnp.minimum(slots + steps, layout.protected - 1)
+        return jnp.where(slots < layout.protected, in_demos, layout.protected + in_ring)
+
+    def _steps_available(self, slots: jax.Array) -> jax.Array:
+        layout = self._layout
+        if layout.sequence_length:
+            return jnp.broadcast_to(jnp.arange(layout.sequence_length, 0, -1)[:, None], slots.shape)
+        age = (self._cursor - 1 - (slots - layout.protected)) % layout.capacity
+        demos_left = layout.protected - slots
+        return jnp.where(demos_left > 0, demos_left, age // layout.stride + 1)
+
+    def _batch(self, slots: jax.Array, gamma: float | jax.Array | None) -> Batch:
+        layout = self._layout
+        if layout.sequence_length:
+            slots = self._later(slots[None], jnp.arange(layout.sequence_length)[:, None])
+        return as_batch(self._table.read(slots)).replace(
+            n_step=self._lookahead(slots, gamma) if layout.n_step > 1 else None,
+            is_demo=slots < layout.protected if layout.protected else None,
+        )
+
+    def _lookahead(self, slots: jax.Array, gamma: float | jax.Array | None) -> Lookahead:
+        if gamma is None:
+            raise UsageError("n-step returns need the agent's discount: pass gamma= to sample.")
+        offsets = jnp.arange(self._layout.n_step).reshape(-1, *[1] * slots.ndim)
+        window = self._table.read(self._later(slots[None], offsets))
+        reward, discount, steps = window_return(
+            window.reward, window.terminated, window.done, self._steps_available(slots), gamma
+        )
+        last = self._table.read(self._later(slots, steps - 1))
+        return Lookahead(reward, discount, last.next_observation, steps)
+
+
+def _stored_form(example: Transition) -> Transition:
+    def shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(getattr(leaf, "shape", ()), jnp.result_type(leaf))
+
+    example = jax.tree.map(shape_of, example)
+    if example.reward.shape:
+        raise UsageError(
+            f"The example must be one transition, but its reward has shape {example.reward.shape}."
+        )
+    flag = jax.ShapeDtypeStruct((), bool)
+    reward = jax.ShapeDtypeStruct((), jnp.float32)
+    return example.replace(reward=reward, terminated=flag, truncated=flag)

@@ -1,0 +1,68 @@
+"""A sum tree: set masses and find where a cumulative mass falls, in logarithmic time."""
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+FAN_OUT = 8
+# Summing a level this small whole is cheaper than finding the nodes that changed.
+_LARGEST_SUMMED_WHOLE = 4096
+_IN_BOUNDS = "promise_in_bounds"
+
+
+class SumTree(struct.PyTreeNode):
+    """Levels from the leaves up, each shaped [parents, FAN_OUT].
+
+    A parent is always recomputed from its children, never adjusted, so rounding cannot build up.
+    """
+
+    levels: tuple[jax.Array, ...]
+
+    @classmethod
+    def create(cls, size: int) -> "SumTree":
+        levels: list[jax.Array] = []
+        while not levels or size > 1:
+            size = -(-size // FAN_OUT)
+            levels.append(jnp.zeros((size, FAN_OUT), jnp.float32))
+        return cls(tuple(levels))
+
+    @property
+    def total(self) -> jax.Array:
+        return self.levels[-1].sum()
+
+    def set(self, index: jax.Array, mass: jax.Array) -> "SumTree":
+        """Set leaves. Where an index is repeated, its largest mass wins, on every back end."""
+        cell = jnp.divmod(index, FAN_OUT)
+        cleared = self.levels[0].at[cell].set(0.0, mode=_IN_BOUNDS)
+        levels = [cleared.at[cell].max(mass, mode=_IN_BOUNDS)]
+        for level in self.levels[1:]:
+            below, parent = levels[-1], cell[0]
+            cell = jnp.divmod(parent, FAN_OUT)
+            if below.size <= _LARGEST_SUMMED_WHOLE:
+                sums = jnp.pad(below.sum(axis=1), (0, level.size - len(below)))
+                levels.append(sums.reshape(level.shape))
+            else:
+                sums = below.at[parent].get(mode=_IN_BOUNDS).sum(axis=1)
+                levels.append(level.at[cell].set(sums, mode=_IN_BOUNDS))
+        return SumTree(tuple(levels))
+
+    def find(self, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Return the leaf at each cumulative mass, and its own mass. It is never an empty one."""
+        index = jnp.zeros(mass.shape, jnp.int32)
+        for level in reversed(self.levels):
+            child, mass, found = _descend(level.at[index].get(mode=_IN_BOUNDS), mass)
+            index = index * FAN_OUT + child
+        return index, found
+
+
+def _descend(children: jax.Array, mass: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Choose the last child that is not empty and starts at or before `mass`."""
+    earlier = jnp.triu(jnp.ones((FAN_OUT, FAN_OUT), jnp.float32), 1)
+    starts = jnp.matmul(children, earlier, precision="highest")
+    eligible = (children > 0) & (starts <= mass[:, None])
+    position = jnp.arange(FAN_OUT, dtype=jnp.int32)[None]
+    child = jnp.max(jnp.where(eligible, position, 0), axis=1)
+    start, found = (
+        jnp.sum(jnp.where(position == child[:, None], x, 0), axis=1) for x in (starts, children)
+    )
+    return child, mass - start, found
