@@ -1,3 +1,26 @@
-"""Agents."""
+"""One module per update rule, each with `Config`, `State`, `init`, `act` and `update`.
 
-__all__: list[str] = []
+Import what you use: `from purejaxrl.agents import dqn`.
+"""
+
+__all__ = [
+    "a2c",
+    "bounded_q",
+    "c51",
+    "curiosity",
+    "ddpg",
+    "dqfd",
+    "dqn",
+    "munchausen_dqn",
+    "munchausen_sac",
+    "ppo",
+    "pqn",
+    "qr_dqn",
+    "rainbow",
+    "sac",
+    "sac_categorical",
+    "sac_discrete",
+    "sarsa",
+    "successor",
+    "td3",
+]

@@ -1,0 +1,165 @@
+"""The mechanics of learning: the state, schedules, gradient steps and target networks."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+
+from purejaxrl.agents._config import LearningConfig
+from purejaxrl.core.agent import check_actions
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.settings import as_arrays, validate
+from purejaxrl.core.spec import PyTree, Spec
+
+_SCHEDULE_UPDATES_ALONE = 10_000
+T = TypeVar("T")
+S = TypeVar("S", bound="State")
+
+
+class State(struct.PyTreeNode):
+    """Everything that `update` needs. `target_params` is None where there is no target network."""
+
+    params: PyTree
+    target_params: PyTree
+    opt_state: PyTree
+    key: jax.Array
+    updates: jax.Array
+    config: Any
+    spec: Spec = struct.field(pytree_node=False)
+
+
+def checked_config(spec: Spec, config: T | None, kind: type[T]) -> T:
+    """Return `config`, or the default one, validated and with arrays for leaves."""
+    checked: Any = kind() if config is None else config
+    if not isinstance(checked, kind):
+        given = type(checked)
+        raise UsageError(
+            f"config must be {kind.__module__}.Config, not {given.__module__}.{given.__name__}."
+        )
+    if not isinstance(spec, Spec):
+        raise UsageError(f"spec must be a Spec, such as env.spec, not {type(spec).__name__}.")
+    validate(checked)
+    if traits := getattr(checked, "traits", None):
+        check_actions(type(checked).__module__.rpartition(".")[2], traits, spec)
+    return as_arrays(checked)
+
+
+def new_state(
+    key: jax.Array,
+    spec: Spec,
+    config: LearningConfig,
+    params: PyTree,
+    *,
+    target: PyTree = None,
+    opt_state: PyTree = None,
+) -> State:
+    """Return a state before its first update. One optimiser covers `params` by default."""
+    return State(
+        params=params,
+        # A copy, because one buffer cannot be donated twice.
+        target_params=jax.tree.map(jnp.copy, target),
+        opt_state=new_optimizer(config, params) if opt_state is None else opt_state,
+        key=key,
+        updates=jnp.zeros((), jnp.int32),
+        config=config,
+        spec=spec,
+    )
+
+
+def progress(state: State) -> jax.Array:
+    """Return how much of the schedule has passed, from 0 to 1."""
+    span = state.config.schedule_updates
+    return jnp.minimum(state.updates / (_SCHEDULE_UPDATES_ALONE if span is None else span), 1.0)
+
+
+def epsilon(state: State) -> jax.Array:
+    """Return the present chance of a random action."""
+    config = state.config
+    fallen = jnp.minimum(progress(state) / config.epsilon_fraction, 1.0)
+    return config.epsilon_start + fallen * (config.epsilon_end - config.epsilon_start)
+
+
+def _direction(config: LearningConfig) -> optax.GradientTransformation:
+    """Built on each use from the config's leaves, so that they can be traced and swept."""
+    scale: Any = {"amsgrad": optax.scale_by_amsgrad, "rmsprop": optax.scale_by_rms}
+    steps = [
+        optax.clip_by_global_norm(config.max_grad_norm),
+        scale.get(config.optimizer, optax.scale_by_adam)(eps=config.optimizer_epsilon),
+    ]
+    if config.optimizer == "adamw":
+        steps.append(optax.add_decayed_weights(config.weight_decay))
+    return optax.chain(*steps)
+
+
+def new_optimizer(config: LearningConfig, params: PyTree) -> PyTree:
+    """Return the optimiser's state for `params`."""
+    return _direction(config).init(params)
+
+
+def _step(
+    state: State, params: PyTree, opt_state: PyTree, grads: PyTree, rate: jax.Array | None
+) -> tuple[PyTree, PyTree]:
+    config = state.config
+    rate = config.learning_rate if rate is None else rate
+    rate = rate * (1 - config.learning_rate_decay * progress(state))
+    direction, opt_state = _direction(config).update(grads, opt_state, params)
+    return jax.tree.map(lambda value, slope: value - rate * slope, params, direction), opt_state
+
+
+def descend(state: S, grads: PyTree) -> S:
+    """Take one gradient step on all parameters."""
+    params, opt_state = _step(state, state.params, state.opt_state, grads, None)
+    return state.replace(params=params, opt_state=opt_state)
+
+
+def descend_part(state: State, part: str, grads: PyTree, rate: jax.Array | None = None) -> State:
+    """Take one gradient step on `params[part]`, which has an optimiser of its own."""
+    params, opt_state = _step(state, state.params[part], state.opt_state[part], grads, rate)
+    return state.replace(
+        params=state.params | {part: params}, opt_state=state.opt_state | {part: opt_state}
+    )
+
+
+def every(period: int, state: State, step: Callable[[State], State]) -> State:
+    """Apply `step` on every `period`-th update."""
+    if period == 1:
+        return step(state)
+    return jax.lax.cond((state.updates + 1) % period == 0, step, lambda same: same, state)
+
+
+def finish_update(state: S) -> S:
+    """Count the update, and move the target network if it is due."""
+    state = state.replace(updates=state.updates + 1)
+    if state.target_params is None:
+        return state
+    config = state.config
+    rate = jnp.where(state.updates % config.target_period == 0, config.target_rate, 0.0)
+    online = {part: state.params[part] for part in state.target_params}
+    return state.replace(target_params=optax.incremental_update(online, state.target_params, rate))
+
+
+def minimize(state: S, loss: Callable[..., Any], *arguments: Any) -> tuple[S, Any]:
+    """Take one step down `loss(params, state, *arguments) -> (loss, metrics)`."""
+    (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(
+        state.params, state, *arguments
+    )
+    return descend(state, grads), {"loss": value, **metrics}
+
+
+def next_key(state: State) -> tuple[State, jax.Array]:
+    """Take a key from the state's stream."""
+    kept, key = jax.random.split(state.key)
+    return state.replace(key=kept), key
+
+
+def minimize_part(
+    state: State, part: str, loss: Callable[..., Any], *arguments: Any
+) -> tuple[State, Any]:
+    """Like `minimize`, for a loss of `params[part]` alone."""
+    (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(
+        state.params[part], state, *arguments
+    )
+    return descend_part(state, part, grads), {"loss": value, **metrics}
