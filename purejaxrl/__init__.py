@@ -1,1 +1,65 @@
-"""Reinforcement learning in JAX."""
+"""Reinforcement learning in JAX: pure updates, whole runs compiled, many seeds at once.
+
+Names load on first use, so that importing the package does not import JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from purejaxrl.core.agent import Agent, Traits
+    from purejaxrl.core.errors import UsageError
+    from purejaxrl.core.spec import Spec
+    from purejaxrl.core.transition import Batch, Lookahead, Transition
+    from purejaxrl.envs.adapter import Env
+    from purejaxrl.envs.make import make_env
+    from purejaxrl.networks.torso import Torso
+    from purejaxrl.training.experiment import Experiment
+    from purejaxrl.training.presets import preset
+    from purejaxrl.training.train import Result, train
+
+_HOMES = {
+    "Agent": "core.agent",
+    "Batch": "core.transition",
+    "Env": "envs.adapter",
+    "Experiment": "training.experiment",
+    "Lookahead": "core.transition",
+    "Result": "training.train",
+    "Spec": "core.spec",
+    "Torso": "networks.torso",
+    "Traits": "core.agent",
+    "Transition": "core.transition",
+    "UsageError": "core.errors",
+    "make_env": "envs.make",
+    "preset": "training.presets",
+    "train": "training.train",
+}
+
+__all__ = [
+    "Agent",
+    "Batch",
+    "Env",
+    "Experiment",
+    "Lookahead",
+    "Result",
+    "Spec",
+    "Torso",
+    "Traits",
+    "Transition",
+    "UsageError",
+    "make_env",
+    "preset",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("agents", "buffers", "data", "deadend"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

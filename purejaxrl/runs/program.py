@@ -1,0 +1,172 @@
+"""The parts of the loop, compiled for many runs at once and spread over devices."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from purejaxrl.core.agent import Metrics
+from purejaxrl.core.spec import PyTree
+from purejaxrl.training import loop
+from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.loop import RunState
+
+_RUNS = "runs"
+
+
+class Inputs(NamedTuple):
+    """An experiment's leaves: those that all runs share, and the others with a row a run."""
+
+    shared: dict[int, jax.Array]
+    varying: dict[int, jax.Array]
+    seeds: jax.Array
+
+
+def program_key(experiment: Experiment) -> Any:
+    """Return a key that is equal for experiments that one program can train together."""
+    leaves, structure = jax.tree.flatten(experiment)
+    return structure, tuple((np.shape(x), _as_array(x).dtype) for x in leaves)
+
+
+class Program:
+    """Trains `width` runs a call. Every array of its `RunState` has a leading axis of runs.
+
+    `experiments` are all that it will be given; they have one `program_key`. `width` is a
+    multiple of the number of devices.
+    """
+
+    def __init__(self, experiments: Sequence[Experiment], width: int, devices: Sequence[Any]):
+        self.width = width
+        self._mesh = Mesh(np.array(devices), (_RUNS,))
+        self.sharding = NamedSharding(self._mesh, P(_RUNS))
+        leaves, self._structure = jax.tree.flatten(experiments[0])
+        self._varying = {
+            index
+            for other in {id(experiment): experiment for experiment in experiments}.values()
+            for index, leaf in enumerate(jax.tree.leaves(other))
+            if leaf is not leaves[index] and not np.array_equal(leaf, leaves[index])
+        }
+        self._example = self.inputs(experiments[:1], [0])
+        self._compiled: dict[str, Any] = {}
+        self._start = self._over_runs(self._start_one).trace(self._example)
+
+    @property
+    def state_shapes(self) -> RunState:
+        """The shapes, dtypes and sharding of the state. Nothing is compiled to find them."""
+        return jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.sharding),
+            self._start.out_info,
+        )
+
+    def inputs(self, experiments: Sequence[Experiment], seeds: Sequence[int]) -> Inputs:
+        """Place up to `width` runs on the devices. Spare rows repeat the last run."""
+        rows = [min(row, len(seeds) - 1) for row in range(self.width)]
+        leaves = [jax.tree.leaves(experiment) for experiment in experiments]
+        shared = {
+            index: self._place(_as_array(leaf), P())
+            for index, leaf in enumerate(leaves[0])
+            if index not in self._varying
+        }
+        varying = {
+            index: self._place(np.stack([_as_array(leaves[row][index]) for row in rows]), P(_RUNS))
+            for index in self._varying
+        }
+        return Inputs(shared, varying, self._place(np.array(seeds, np.uint32)[rows], P(_RUNS)))
+
+    def compile(self) -> float:
+        """Compile every part, once, and return the seconds that it took."""
+        began = time.perf_counter()
+        if not self._compiled:
+            state, count = self.state_shapes, np.int32(0)
+            traced = {
+                "start": self._start,
+                "advance": self._over_runs(self._advance_one, True).trace(
+                    self._example, state, count
+                ),
+                "report": self._over_runs(self._report_one, True).trace(self._example, state),
+                "final_return": self._over_runs(self._final_one).trace(self._example, state),
+            }
+            self._compiled = {name: part.lower().compile() for name, part in traced.items()}
+        return time.perf_counter() - began
+
+    def start(self, inputs: Inputs) -> RunState:
+        """See `loop.start`."""
+        return self._compiled["start"](inputs)
+
+    def advance(self, inputs: Inputs, state: RunState, iterations: int) -> RunState:
+        """See `loop.advance`. The state is donated."""
+        return self._compiled["advance"](inputs, state, np.int32(iterations))
+
+    def report(self, inputs: Inputs, state: RunState) -> tuple[RunState, Metrics]:
+        """See `loop.report`. The state is donated."""
+        return self._compiled["report"](inputs, state)
+
+    def final_return(self, inputs: Inputs, state: RunState) -> jax.Array:
+        """See `loop.final_return`."""
+        return self._compiled["final_return"](inputs, state)
+
+    def _place(self, array: np.ndarray, spec: P) -> jax.Array:
+        sharding = NamedSharding(self._mesh, spec)
+        return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+
+    def _start_one(self, experiment: Experiment, seed: jax.Array) -> RunState:
+        return loop.start(experiment, jax.random.key(seed))
+
+    def _advance_one(self, experiment: Experiment, _: Any, state: RunState, count: Any) -> RunState:
+        return loop.advance(experiment, state, count)
+
+    def _report_one(self, experiment: Experiment, _: Any, state: RunState) -> Any:
+        return loop.report(experiment, state)
+
+    def _final_one(self, experiment: Experiment, _: Any, state: RunState) -> jax.Array:
+        return loop.final_return(experiment, state)
+
+    def _over_runs(self, one: Callable[..., Any], donate: bool = False) -> Any:
+        """Lift `one(experiment, seed[, state[, count]])` over runs and devices."""
+
+        def on_device(inputs: Inputs, state: PyTree, *shared: Any) -> Any:
+            def run(varying: dict[int, Any], seed: jax.Array, state: PyTree) -> Any:
+                leaves = inputs.shared | varying
+                experiment = jax.tree.unflatten(
+                    self._structure, [leaves[i] for i in sorted(leaves)]
+                )
+                return one(experiment, seed, *state, *shared)
+
+            axes = tuple(_run_axes(part) for part in state)
+            state = tuple(_unbatch_clocks(part) for part in state)
+            return jax.vmap(run, (0, 0, axes))(inputs.varying, inputs.seeds, state)
+
+        def on_all(inputs: Inputs, *rest: Any) -> Any:
+            state, shared = rest[:1], rest[1:]
+            specs = (Inputs(P(), P(_RUNS), P(_RUNS)), P(_RUNS), *[P()] * len(shared))  # type: ignore[arg-type]
+            sharded = jax.shard_map(
+                on_device, mesh=self._mesh, in_specs=specs, out_specs=P(_RUNS), check_vma=False
+            )
+            return sharded(inputs, state, *shared)
+
+        return jax.jit(on_all, donate_argnums=1 if donate else (), out_shardings=self.sharding)
+
+
+def _is_clock(path: tuple[Any, ...]) -> bool:
+    """Counters that are the same in every run. Kept unbatched, they keep a buffer's write a slice
+    update and a periodic step a real branch."""
+    part, name = path[0].name, getattr(path[-1], "name", None)
+    clocks = {"learner": ("updates",), "memory": ("size", "_cursor"), "iteration": ("iteration",)}
+    return name in clocks.get(part, ())
+
+
+def _run_axes(state: RunState) -> RunState:
+    return jax.tree.map_with_path(lambda path, _: None if _is_clock(path) else 0, state)
+
+
+def _unbatch_clocks(state: RunState) -> RunState:
+    return jax.tree.map_with_path(lambda path, x: x[0] if _is_clock(path) else x, state)
+
+
+def _as_array(leaf: Any) -> np.ndarray:
+    array = np.asarray(leaf)
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)

@@ -1,0 +1,45 @@
+"""The settings of the loop, of its memory and of evaluation."""
+
+from purejaxrl.core.settings import Settings, setting
+
+_PRIORITIZED = ("prioritized", True)
+
+
+class LoopConfig(Settings):
+    """One iteration collects `rollout_steps` in each of `num_envs`, then makes `updates`."""
+
+    num_envs: int = setting(8, "Environments that step together, per seed.", low=1)
+    rollout_steps: int = setting(1, "Steps of each environment in an iteration.", low=1)
+    updates: int = setting(1, "Updates from replay in an iteration.", low=1)
+    warmup_steps: int | None = setting(
+        None, "Random steps before the first update. auto: 5% of the run.", low=0
+    )
+    pretrain_updates: int = setting(2000, "Updates on the demonstrations alone, first.", low=0)
+    normalize_observations: bool = setting(False, "Standardise them by running moments.")
+    normalize_rewards: bool = setting(False, "Divide them by the deviation of discounted returns.")
+    log_rewards: bool = setting(False, "Learn from sign(r)·ln(1 + |r|).")
+
+
+class MemoryConfig(Settings):
+    """Replay."""
+
+    capacity: int | None = setting(None, "Transitions kept. auto: the run, to 100,000.", low=1)
+    batch_size: int = setting(64, "Transitions, or sequences, in an update.", low=1)
+    n_step: int = setting(1, "Steps in a return before it bootstraps.", low=1)
+    sequence_length: int = setting(16, "Steps in a replayed sequence, burn-in included.", low=1)
+    combined: int = setting(0, "Newest transitions that are put in every batch.", low=0)
+    prioritized: bool = setting(False, "Draw in proportion to TD errors.")
+    priority_exponent: float = setting(0.6, "α; 0 is uniform.", low=0, needs=_PRIORITIZED)
+    importance_exponent: float = setting(
+        0.4, "β at the start; it rises to 1.", low=0, high=1, needs=_PRIORITIZED
+    )
+    priority_epsilon: float = setting(1e-3, "Added to each priority.", above=0, needs=_PRIORITIZED)
+    demo_bonus: float = setting(1.0, "The same for demonstrations.", above=0, needs=_PRIORITIZED)
+
+
+class EvaluationConfig(Settings):
+    """Episodes without exploration. They have their own keys, and never change training."""
+
+    count: int = setting(10, "Evaluations, evenly spaced; at most one an iteration.", low=1)
+    episodes: int = setting(8, "Episodes in each.", low=1)
+    final_episodes: int = setting(128, "Fresh episodes that score the final policy.", low=1)

@@ -1,0 +1,162 @@
+"""An experiment's settings by dotted key, as in `config.toml` and `--set`."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from purejaxrl.agents import curiosity
+from purejaxrl.core.errors import UsageError, unknown_name
+from purejaxrl.core.settings import coerce, declared_settings, inactive_error, is_active
+from purejaxrl.envs.make import env_options, with_options
+from purejaxrl.networks.stored import network_from_path, network_settings
+from purejaxrl.training import checks
+from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.registry import AGENTS, agent_name, find_agent
+
+
+def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested tables into dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tables.items():
+        is_table = isinstance(value, Mapping) and prefix != "env."
+        flat |= flatten(value, f"{prefix}{key}.") if is_table else {prefix + key: value}
+    return flat
+
+
+def group_settings(group: Any, prefix: str = "") -> dict[str, Any]:
+    """Return the active settings of one group as plain values. None stands for `auto`."""
+    flat = {}
+    for name in declared_settings(type(group)):
+        value = getattr(group, name)
+        if isinstance(value, nn.Module):
+            flat |= flatten(network_settings(value), f"{prefix}{name}.")
+        elif is_active(group, name):
+            flat[prefix + name] = _plain(value)
+    return flat
+
+
+def read_settings(experiment: Experiment) -> dict[str, Any]:
+    """Return every setting that has an effect."""
+    flat = {"steps": experiment.steps, "agent.name": agent_name(experiment._module)}
+    for name, group in _groups(experiment):
+        flat |= group_settings(group, f"{name}.")
+    flat["env.id"] = experiment.env._origin.id
+    flat |= {f"env.{key}": _plain(value) for key, value in env_options(experiment.env).items()}
+    unavailable = checks.unavailable_settings(experiment)
+    return {key: value for key, value in flat.items() if key not in unavailable}
+
+
+def write_settings(experiment: Experiment, settings: Mapping[str, Any]) -> Experiment:
+    """Change settings, checking only their names and types."""
+    by_group: dict[str, dict[str, Any]] = {}
+    for key, value in flatten(settings).items():
+        group, _, name = key.partition(".")
+        if key in ("agent.name", "env.id"):
+            raise UsageError(f"{key} cannot be changed: it chooses the preset. Start another run.")
+        if key == "steps":
+            experiment = experiment.replace(steps=coerce(key, int, value))
+        elif name and group in (*checks.GROUPS, "env"):
+            by_group.setdefault(group, {})[name] = value
+        else:
+            raise unknown_name("setting", key, _known_keys(experiment))
+    for group, values in by_group.items():
+        if group == "env":
+            experiment = experiment.replace(env=with_options(experiment.env, values))
+        elif getattr(experiment, group) is None:
+            raise UsageError(f"{group}.{next(iter(values))} has no effect without --curiosity.")
+        else:
+            _check_names(experiment, group, values)
+            changed = write_group(getattr(experiment, group), values, f"{group}.")
+            experiment = experiment.replace(**{group: changed})
+    return experiment
+
+
+def write_group(group: Any, values: Mapping[str, Any], prefix: str) -> Any:
+    """Change the settings of one group, given by keys without the `prefix`."""
+    declared = declared_settings(type(group))
+    changes: dict[str, Any] = {}
+    nested: dict[str, dict[str, Any]] = {}
+    for key, value in values.items():
+        name, _, rest = key.partition(".")
+        is_network = isinstance(getattr(group, name, None), nn.Module)
+        if name not in declared or (rest and not is_network):
+            raise unknown_name("setting", prefix + key, (prefix + known for known in declared))
+        if is_network and (rest or isinstance(value, str)):
+            nested.setdefault(name, {})[rest or "path"] = value
+        else:
+            changes[name] = coerce(prefix + name, declared[name][0], value)
+    for name, fields in nested.items():
+        network = changes.get(name, getattr(group, name))
+        if "path" in fields:
+            changes[name] = network_from_path(fields.pop("path"), fields, f"{prefix}{name}.")
+        else:
+            changes[name] = write_group(network, fields, f"{prefix}{name}.")
+    if isinstance(group, nn.Module):
+        return group.clone(**changes)
+    return dataclasses.replace(group, **changes)
+
+
+def finish(experiment: Experiment, given: Mapping[str, Any]) -> Experiment:
+    """Refuse `given` settings that have no effect, drop any others that have none, and check."""
+    given, defaults = flatten(given), {}
+    for key, reason in checks.unavailable_settings(experiment).items():
+        if key in given:
+            raise checks.unavailable_error(key, reason)
+        defaults[key] = _default(experiment, key)
+    experiment = write_settings(experiment, defaults)
+    for name, group in _groups(experiment):
+        for field in declared_settings(type(group)):
+            key = f"{name}.{field}"
+            if not is_active(group, field):
+                if key in given:
+                    raise inactive_error(group, field, f"{name}.")
+                defaults[key] = _default(experiment, key)
+    experiment = write_settings(experiment, defaults)
+    checks.check_experiment(experiment)
+    return experiment
+
+
+def _groups(experiment: Experiment) -> Iterator[tuple[str, Any]]:
+    for name in checks.GROUPS:
+        if getattr(experiment, name) is not None:
+            yield name, getattr(experiment, name)
+
+
+def _default(group: Any, key: str) -> Any:
+    name, _, rest = key.partition(".")
+    return _default(getattr(group, name), rest) if rest else getattr(type(group), name)
+
+
+def _known_keys(experiment: Experiment) -> list[str]:
+    groups = dict(_groups(experiment))
+    groups.setdefault("curiosity", curiosity.Config())
+    declared = [
+        f"{n}.{key}" for n, group in groups.items() for key in declared_settings(type(group))
+    ]
+    parameters = [f"env.{field.name}" for field in dataclasses.fields(experiment.env.params)]
+    return [*declared, *read_settings(experiment), *parameters]
+
+
+def _check_names(experiment: Experiment, group: str, values: Mapping[str, Any]) -> None:
+    for key in values:
+        if key.partition(".")[0] in declared_settings(type(getattr(experiment, group))):
+            continue
+        if f"{group}.{key}" == "agent.recurrent":
+            able = [name for name in AGENTS if hasattr(find_agent(name).Config, "recurrent")]
+            raise UsageError(
+                f"{agent_name(experiment._module)} cannot be recurrent. "
+                f"These can: {', '.join(able)}."
+            )
+        known = _known_keys(experiment)
+        elsewhere = [option for option in known if option.endswith(f".{key}")]
+        raise unknown_name("setting", f"{group}.{key}", elsewhere or known)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        return value if isinstance(value, jax.core.Tracer) else np.asarray(value).tolist()
+    return list(value) if isinstance(value, tuple) else value

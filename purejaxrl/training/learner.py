@@ -1,0 +1,99 @@
+"""An agent with what may surround it: normalisers, a reward transform and curiosity."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxrl.agents import curiosity
+from purejaxrl.core.agent import Metrics
+from purejaxrl.core.settings import as_arrays
+from purejaxrl.core.spec import PyTree
+from purejaxrl.core.transition import Batch, Transition, as_batch
+from purejaxrl.core.trees import strongly_typed
+from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.normalizer import ObservationNormalizer, RewardNormalizer
+from purejaxrl.training.plan import Plan
+
+
+class Actor(struct.PyTreeNode):
+    """All that acting needs: the agent's state, and the normaliser in front of it."""
+
+    state: Any
+    normalizer: ObservationNormalizer
+    module: Any = struct.field(pytree_node=False)
+
+    def act(
+        self, observation: PyTree, key: jax.Array, carry: PyTree, *, explore: bool
+    ) -> tuple[jax.Array, PyTree, dict[str, PyTree]]:
+        seen = self.normalizer(observation)
+        return self.module.act(self.state, seen, key, carry, explore=explore)
+
+
+class Learner(struct.PyTreeNode):
+    """Everything in a run that learns."""
+
+    actor: Actor
+    rewards: RewardNormalizer | None
+    curiosity: curiosity.State | None
+    log_rewards: bool = struct.field(pytree_node=False)
+
+    @classmethod
+    def create(cls, experiment: Experiment, plan: Plan, key: jax.Array) -> "Learner":
+        spec, loop, module = experiment.env.spec, experiment.loop, experiment._module
+        agent_key, curiosity_key = jax.random.split(key)
+        state = strongly_typed(module.init(agent_key, spec, _scheduled(experiment.agent, plan)))
+        normalizer = ObservationNormalizer.create(spec, loop.normalize_observations)
+        if experiment.demos is not None:
+            normalizer = normalizer.update(experiment.demos.observation)
+        return cls(
+            Actor(state, normalizer, module),
+            RewardNormalizer.create(loop.num_envs) if loop.normalize_rewards else None,
+            experiment.curiosity
+            and curiosity.init(curiosity_key, spec, _scheduled(experiment.curiosity, plan)),
+            loop.log_rewards,
+        )
+
+    def transform_rewards(self, transitions: Transition) -> Transition:
+        """Apply the fixed transform, which demonstrations get too."""
+        if not self.log_rewards:
+            return transitions
+        reward = transitions.reward
+        return transitions.replace(reward=jnp.sign(reward) * jnp.log1p(jnp.abs(reward)))
+
+    def receive(
+        self, rollout: Transition, gamma: jax.Array
+    ) -> tuple["Learner", Transition, Metrics]:
+        """Give a fresh rollout the rewards that will be learned from."""
+        rollout, curious, metrics = self.transform_rewards(rollout), self.curiosity, {}
+        if curious is not None:
+            seen = self.actor.normalizer.on_batch(as_batch(rollout))
+            curious, bonus = curiosity.intrinsic_reward(curious, seen)
+            rollout = rollout.replace(reward=rollout.reward + bonus)
+            metrics["curiosity_reward"] = bonus.mean()
+        rewards = self.rewards and self.rewards.update(rollout, gamma)
+        return self.replace(rewards=rewards, curiosity=curious), rollout, metrics
+
+    def update(self, batch: Batch) -> tuple["Learner", Metrics]:
+        """Update the agent, and the curiosity module from the same batch."""
+        batch = self.actor.normalizer.on_batch(batch)
+        batch = self.rewards.on_batch(batch) if self.rewards else batch
+        state, metrics = self.actor.module.update(self.actor.state, batch)
+        curious = self.curiosity
+        if curious is not None:
+            curious, own = curiosity.update(curious, batch)
+            metrics = metrics | {f"curiosity_{name}": value for name, value in own.items()}
+        return self.replace(actor=self.actor.replace(state=state), curiosity=curious), metrics
+
+    def observe(self, observation: PyTree) -> "Learner":
+        """Move the observation normaliser."""
+        normalizer = self.actor.normalizer.update(observation)
+        return self.replace(actor=self.actor.replace(normalizer=normalizer))
+
+
+def _scheduled(config: Any, plan: Plan) -> Any:
+    if getattr(config, "schedule_updates", 0) is None:
+        config = dataclasses.replace(config, schedule_updates=float(plan.updates))
+    return as_arrays(config)

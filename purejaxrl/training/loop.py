@@ -1,0 +1,220 @@
+"""The one loop: collect, add, then draw and update. `train` and `run` both drive these parts."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxrl.core.agent import PRIORITY, Metrics
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.spec import PyTree, random_action
+from purejaxrl.core.transition import Batch, Transition
+from purejaxrl.core.trees import reset_where, take, zeros_like
+from purejaxrl.envs.adapter import EnvState
+from purejaxrl.training.evaluation import decision_shapes, episode_returns
+from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.learner import Learner
+from purejaxrl.training.memory import Memory, new_memory
+from purejaxrl.training.plan import make_plan
+from purejaxrl.training.tally import Tally
+
+S = TypeVar("S")
+M = TypeVar("M", bound=Memory)
+NOT_DIVERGED = -1
+
+
+class RunState(struct.PyTreeNode):
+    """The whole of one run: saving this tree is enough to continue it exactly.
+
+    `iteration` counts finished iterations. `diverged_at` is that count when a metric first
+    stopped being finite.
+    """
+
+    learner: Learner
+    memory: Any
+    envs: EnvState
+    carry: PyTree
+    tally: Tally
+    key: jax.Array
+    evaluation_key: jax.Array
+    iteration: jax.Array
+    diverged_at: jax.Array
+
+
+def start(experiment: Experiment, key: jax.Array) -> RunState:
+    """Set a run up, then pre-train and warm up."""
+    plan = make_plan(experiment)
+    state = _first_state(experiment, _cheap_key(key))
+    if plan.pretrain_updates:
+        state, metrics = _learn(experiment, state, plan.pretrain_updates)
+        state = _note_divergence(state, jnp.asarray(list(metrics.values())))
+    if plan.warmup_iterations:
+        state = _repeat(plan.warmup_iterations, lambda s: _iterate(experiment, s, False), state)
+    return state
+
+
+def advance(experiment: Experiment, state: RunState, iterations: int | jax.Array) -> RunState:
+    """Run some iterations. How a run is cut into such calls does not change it."""
+    return _repeat(iterations, lambda state: _iterate(experiment, state, True), state)
+
+
+def report(experiment: Experiment, state: RunState) -> tuple[RunState, Metrics]:
+    """Evaluate, and hand over the means since the last report. Training is not affected."""
+    params = jax.tree.leaves(getattr(state.learner.actor.state, "params", ()))
+    state = _note_divergence(state, jnp.asarray([jnp.sum(leaf) for leaf in params]))
+    key = jax.random.fold_in(state.evaluation_key, state.iteration)
+    score = _score(experiment, state, key, experiment.evaluation.episodes)
+    return state.replace(tally=state.tally.cleared()), state.tally.means() | {"eval_return": score}
+
+
+def final_return(experiment: Experiment, state: RunState) -> jax.Array:
+    """Score the policy on episodes that no report has used."""
+    key = jax.random.fold_in(state.evaluation_key, 0)
+    return _score(experiment, state, key, experiment.evaluation.final_episodes)
+
+
+def learn(
+    update: Callable[[S, Batch], tuple[S, Metrics]],
+    learner: S,
+    memory: M,
+    key: jax.Array,
+    count: int,
+    *,
+    gamma: jax.Array,
+    progress: jax.Array,
+) -> tuple[S, M, Metrics]:
+    """Draw and update `count` times, and return the mean metrics. Offline training is only this."""
+
+    def step(both: tuple[S, M], key: jax.Array) -> tuple[tuple[S, M], Metrics]:
+        batch, drawn = both[1].draw(key, gamma, progress)
+        learner, metrics = update(both[0], batch)
+        return (learner, both[1].feed_back(drawn, metrics)), _scalars(metrics)
+
+    (learner, memory), metrics = _scan(step, (learner, memory), key, count)
+    return learner, memory, {name: values.mean() for name, values in metrics.items()}
+
+
+def _cheap_key(key: jax.Array) -> jax.Array:
+    """Derive a Philox key: on a CPU, each use of JAX's default Threefry is a loop of its own."""
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
+
+
+def _first_state(experiment: Experiment, key: jax.Array) -> RunState:
+    env, num_envs, plan = experiment.env, experiment.loop.num_envs, make_plan(experiment)
+    key, learner_key, env_key, evaluation_key = jax.random.split(key, 4)
+    learner = Learner.create(experiment, plan, learner_key)
+    envs = jax.vmap(env.reset)(jax.random.split(env_key, num_envs))
+    action, carry, extras = zeros_like(decision_shapes(learner.actor, env.spec, num_envs, key))
+    flags = jnp.zeros(num_envs, bool)
+    seen = envs.observation
+    step = Transition(seen, action, jnp.zeros(num_envs, jnp.float32), seen, flags, flags, extras)
+    demos = experiment.demos and learner.transform_rewards(experiment.demos)
+    memory = new_memory(experiment, plan, take(step, 0), demos)
+    zero = jnp.zeros((), jnp.int32)
+    tally = Tally.create(num_envs, ())
+    state = RunState(
+        learner,
+        memory,
+        envs,
+        zeros_like(carry),
+        tally,
+        key,
+        evaluation_key,
+        zero,
+        zero + NOT_DIVERGED,
+    )
+    return state.replace(tally=Tally.create(num_envs, _metric_names(experiment, state)))
+
+
+def _metric_names(experiment: Experiment, state: RunState) -> tuple[str, ...]:
+    names = sorted(jax.eval_shape(lambda state: _learn(experiment, state, 1)[1], state))
+    return (*names, *(["curiosity_reward"] if experiment.curiosity else []))
+
+
+def _iterate(experiment: Experiment, state: RunState, learning: bool) -> RunState:
+    at_random = not learning and not experiment._traits.on_policy
+    state, rollout = _collect(experiment, state, at_random)
+    learner, rollout, received = state.learner.receive(rollout, _gamma(experiment))
+    state = state.replace(learner=learner, memory=state.memory.add(rollout))
+    if learning:
+        state, metrics = _learn(experiment, state, experiment.loop.updates)
+        state = state.replace(tally=state.tally.add_metrics(metrics | received))
+    # Only now, so that an on-policy update sees the observations as the policy saw them.
+    learner = state.learner.observe(rollout.observation)
+    state = state.replace(learner=learner, iteration=state.iteration + 1)
+    return _note_divergence(state, state.tally.metric_sums)
+
+
+def _collect(
+    experiment: Experiment, state: RunState, at_random: bool
+) -> tuple[RunState, Transition]:
+    env, loop, actor = experiment.env, experiment.loop, state.learner.actor
+
+    def step(moving: tuple[Any, ...], key: jax.Array) -> tuple[tuple[Any, ...], Transition]:
+        envs, carry, tally = moving
+        keys = jax.random.split(key, loop.num_envs + 1)
+        action, carry, extras = actor.act(envs.observation, keys[0], carry, explore=True)
+        if at_random:
+            action = random_action(env.spec, keys[0], loop.num_envs)
+        envs, moved = jax.vmap(env.step)(keys[1:], envs, action)
+        moving = envs, reset_where(moved.done, carry), tally.add_step(moved)
+        return moving, moved.replace(extras=extras)
+
+    kept, key = jax.random.split(state.key)
+    moving = state.envs, state.carry, state.tally
+    (envs, carry, tally), rollout = _scan(step, moving, key, loop.rollout_steps)
+    return state.replace(envs=envs, carry=carry, tally=tally, key=kept), rollout
+
+
+def _learn(experiment: Experiment, state: RunState, count: int) -> tuple[RunState, Metrics]:
+    plan = make_plan(experiment)
+    learning = plan.iterations - plan.warmup_iterations
+    progress = jnp.maximum(state.iteration - plan.warmup_iterations, 0) / max(learning - 1, 1)
+    kept, key = jax.random.split(state.key)
+    learner, memory, metrics = learn(
+        Learner.update,
+        state.learner,
+        state.memory,
+        key,
+        count,
+        gamma=_gamma(experiment),
+        progress=progress,
+    )
+    return state.replace(learner=learner, memory=memory, key=kept), metrics
+
+
+def _score(experiment: Experiment, state: RunState, key: jax.Array, episodes: int) -> jax.Array:
+    """A diverged policy still picks some action, but its score would mean nothing."""
+    returns = episode_returns(state.learner.actor, experiment.env, key, episodes)
+    return jnp.where(state.diverged_at == NOT_DIVERGED, returns.mean(), jnp.nan)
+
+
+def _note_divergence(state: RunState, values: jax.Array) -> RunState:
+    first = (state.diverged_at == NOT_DIVERGED) & ~jnp.isfinite(values).all()
+    return state.replace(diverged_at=jnp.where(first, state.iteration, state.diverged_at))
+
+
+def _gamma(experiment: Experiment) -> jax.Array:
+    return jnp.asarray(experiment.agent.gamma, jnp.float32)
+
+
+def _scalars(metrics: Metrics) -> Metrics:
+    scalars = {name: value for name, value in metrics.items() if name != PRIORITY}
+    for name, value in scalars.items():
+        if jnp.ndim(value):
+            raise UsageError(f"The metric {name!r} must be a scalar; only {PRIORITY!r} is not.")
+    return scalars
+
+
+def _repeat(count: int | jax.Array, step: Callable[[S], S], state: S) -> S:
+    return jax.lax.fori_loop(0, count, lambda _, state: step(state), state)
+
+
+def _scan(step: Callable[..., Any], state: S, key: jax.Array, count: int) -> tuple[S, Any]:
+    """Scan over `count` keys. A single step needs neither a loop nor a split."""
+    if count > 1:
+        return jax.lax.scan(step, state, jax.random.split(key, count))
+    state, output = step(state, key)
+    return state, jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], output)

@@ -1,0 +1,128 @@
+"""What stands between collecting and updating. The loop is the same for all of them."""
+
+from typing import Any, Protocol, Self
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+from purejaxrl.buffers import PrioritizedReplay, Replay
+from purejaxrl.buffers._replay import Layout
+from purejaxrl.core.agent import PRIORITY, Metrics
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.transition import Batch, Transition, as_batch
+from purejaxrl.core.trees import zeros_like
+from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.plan import Plan
+
+
+class Memory(Protocol):
+    """A pytree that hands out batches."""
+
+    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, Any]:
+        """Return a batch, and what `feed_back` needs to know of it. `progress` runs from 0 to 1."""
+
+    def feed_back(self, drawn: Any, metrics: Metrics) -> Self:
+        """Take note of the update that the batch led to."""
+
+
+class Rollout(struct.PyTreeNode):
+    """The latest steps, shaped [time, environments]."""
+
+    steps: Transition
+
+    def add(self, rollout: Transition) -> "Rollout":
+        def shift(old: jax.Array, new: jax.Array) -> jax.Array:
+            return jnp.concatenate([old[len(new) :], new])
+
+        return Rollout(jax.tree.map(shift, self.steps, rollout))
+
+    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, None]:
+        return as_batch(self.steps), None
+
+    def feed_back(self, drawn: None, metrics: Metrics) -> "Rollout":
+        return self
+
+
+class Uniform(struct.PyTreeNode):
+    """Uniform replay."""
+
+    buffer: Any
+    batch_size: int = struct.field(pytree_node=False)
+
+    def add(self, rollout: Transition) -> Self:
+        return self.replace(buffer=self.buffer.add(rollout))
+
+    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, Any]:
+        return self.buffer.sample(key, self.batch_size, gamma=gamma), None
+
+    def feed_back(self, drawn: Any, metrics: Metrics) -> Self:
+        return self
+
+
+class Prioritized(Uniform):
+    """Prioritized replay, whose importance exponent rises to 1."""
+
+    first_exponent: jax.Array
+
+    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, Any]:
+        exponent = self.first_exponent + progress * (1 - self.first_exponent)
+        return self.buffer.sample(key, self.batch_size, gamma=gamma, importance_exponent=exponent)
+
+    def feed_back(self, drawn: jax.Array, metrics: Metrics) -> Self:
+        return self.replace(buffer=self.buffer.update_priorities(drawn, metrics[PRIORITY]))
+
+
+def new_memory(
+    experiment: Experiment, plan: Plan, example: Transition, demos: Transition | None
+) -> Rollout | Uniform:
+    """Allocate the memory that the agent's traits ask for."""
+    config = experiment.memory
+    if experiment._traits.on_policy:
+        return Rollout(zeros_like(example, *batch_shape(experiment)))
+    options = _replay_options(experiment, plan) | {"demos": demos}
+    if not config.prioritized:
+        return Uniform(Replay.create(example, **options), config.batch_size)
+    buffer = PrioritizedReplay.create(
+        example,
+        priority_exponent=config.priority_exponent,
+        priority_epsilon=config.priority_epsilon,
+        demo_bonus=config.demo_bonus,
+        **options,
+    )
+    return Prioritized(buffer, config.batch_size, jnp.float32(config.importance_exponent))
+
+
+def batch_shape(experiment: Experiment) -> tuple[int, ...]:
+    """Return the leading axes of the batches that the agent will get."""
+    traits, loop, config = experiment._traits, experiment.loop, experiment.memory
+    if traits.on_policy:
+        return loop.rollout_steps + traits.overlap, loop.num_envs
+    return (config.sequence_length, config.batch_size) if traits.sequences else (config.batch_size,)
+
+
+def check_replay(experiment: Experiment, plan: Plan) -> None:
+    """Refuse a replay that could not be built or filled."""
+    config = experiment.memory
+    try:
+        Layout(**_replay_options(experiment, plan), protected=0).check()
+    except UsageError as error:
+        raise UsageError(f"memory.{error}") from None
+    if plan.capacity < plan.steps_per_iteration:
+        raise UsageError(
+            f"memory.capacity ({plan.capacity}) must hold one iteration's "
+            f"{plan.steps_per_iteration} steps."
+        )
+    if config.combined >= config.batch_size:
+        raise UsageError(f"memory.combined must be below memory.batch_size ({config.batch_size}).")
+
+
+def _replay_options(experiment: Experiment, plan: Plan) -> dict[str, Any]:
+    config = experiment.memory
+    return {
+        "capacity": plan.capacity,
+        "num_envs": experiment.loop.num_envs,
+        "n_step": config.n_step,
+        "sequence_length": config.sequence_length if experiment._traits.sequences else None,
+        "combined": config.combined,
+    }

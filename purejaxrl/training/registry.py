@@ -1,0 +1,44 @@
+"""Agents by name."""
+
+import importlib
+import types
+from typing import Any
+
+from purejaxrl.core.errors import UsageError, unknown_name
+from purejaxrl.core.imports import import_path, load_module, load_object, require_path
+
+AGENTS = (
+    *("dqn", "munchausen_dqn", "c51", "qr_dqn", "rainbow", "pqn", "sarsa", "successor", "dqfd"),
+    *("a2c", "ppo", "ddpg", "td3", "sac", "sac_discrete", "sac_categorical", "munchausen_sac"),
+)
+_PACKAGE = "purejaxrl.agents"
+
+
+def find_agent(agent: Any) -> Any:
+    """Return the module for one of our names, for `module:` or `module:name`, or for a module."""
+    if isinstance(agent, str):
+        require_path(agent, "agent")
+        if agent in AGENTS:
+            return importlib.import_module(f"{_PACKAGE}.{agent}")
+        if ":" not in agent:
+            raise unknown_name("agent", agent, AGENTS)
+        agent = load_module(agent[:-1]) if agent.endswith(":") else load_object(agent)
+    for name in ("Config", "init", "act", "update"):
+        if not hasattr(agent, name):
+            raise UsageError(
+                f"An agent needs Config, init, act and update, but this has no {name}."
+            )
+    for name in ("gamma", "traits"):
+        if not hasattr(agent.Config(), name):
+            raise UsageError(f"An agent's Config needs `{name}`; see docs/extending.md.")
+    return agent
+
+
+def agent_name(module: Any) -> str:
+    """Return the name that `find_agent` turns back into `module`, or `<name>` if none can."""
+    if not isinstance(module, types.ModuleType):
+        return import_path(module)
+    package, _, name = module.__name__.rpartition(".")
+    if package == _PACKAGE and name in AGENTS:
+        return name
+    return "<__main__>" if name == "__main__" else f"{module.__name__}:"
