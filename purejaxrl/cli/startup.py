@@ -1,0 +1,48 @@
+"""What every command that computes does first. Importing the library does none of it."""
+
+import contextlib
+import os
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+from purejaxrl.core.errors import UsageError
+
+__all__ = ["prepare_jax"]
+
+
+def prepare_jax(runs: int = 1) -> None:
+    """Make a CPU device for each core, keep compiled programs on disk, and print warnings plainly.
+
+    Call it before JAX's first operation. `runs` is how many independent runs this process will
+    train. Whatever the user has configured is left alone.
+    """
+    import jax
+
+    from purejaxrl.runs.cores import split_cpu
+
+    warnings.showwarning = _show_warning
+    # A program that calls a command from Python has started JAX already, and keeps its devices.
+    with contextlib.suppress(UsageError):
+        split_cpu(None, runs=runs)
+    if jax.config.values["jax_compilation_cache_dir"] is None and (folder := _cache_folder()):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _cache_folder() -> Path | None:
+    """Return a folder in the user's cache, or None where there is none that can be written."""
+    try:
+        home = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+        usual = "Library/Caches" if sys.platform == "darwin" else ".cache"
+        folder = Path(home or Path.home() / usual) / "purejaxrl" / "jax"
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print("Warning:", *str(message).split(), file=sys.stderr, flush=True)
