@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from purejaxrl.envs.adapter import Env
     from purejaxrl.envs.make import make_env
     from purejaxrl.networks.torso import Torso
+    from purejaxrl.runs.policy import Policy
     from purejaxrl.training.experiment import Experiment
     from purejaxrl.training.presets import preset
     from purejaxrl.training.train import Result, train
@@ -24,6 +25,7 @@ _HOMES = {
     "Env": "envs.adapter",
     "Experiment": "training.experiment",
     "Lookahead": "core.transition",
+    "Policy": "runs.policy",
     "Result": "training.train",
     "Spec": "core.spec",
     "Torso": "networks.torso",
@@ -41,6 +43,7 @@ __all__ = [
     "Env",
     "Experiment",
     "Lookahead",
+    "Policy",
     "Result",
     "Spec",
     "Torso",

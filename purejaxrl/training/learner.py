@@ -10,7 +10,7 @@ from flax import struct
 from purejaxrl.agents import curiosity
 from purejaxrl.core.agent import Metrics
 from purejaxrl.core.settings import as_arrays
-from purejaxrl.core.spec import PyTree
+from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch, Transition, as_batch
 from purejaxrl.core.trees import strongly_typed
 from purejaxrl.training.experiment import Experiment
@@ -24,6 +24,7 @@ class Actor(struct.PyTreeNode):
     state: Any
     normalizer: ObservationNormalizer
     module: Any = struct.field(pytree_node=False)
+    spec: Spec = struct.field(pytree_node=False)
 
     def act(
         self, observation: PyTree, key: jax.Array, carry: PyTree, *, explore: bool
@@ -49,7 +50,7 @@ class Learner(struct.PyTreeNode):
         if experiment.demos is not None:
             normalizer = normalizer.update(experiment.demos.observation)
         return cls(
-            Actor(state, normalizer, module),
+            Actor(state, normalizer, module, spec),
             RewardNormalizer.create(loop.num_envs) if loop.normalize_rewards else None,
             experiment.curiosity
             and curiosity.init(curiosity_key, spec, _scheduled(experiment.curiosity, plan)),

@@ -31,6 +31,7 @@ class Result(struct.PyTreeNode):
     metrics: Metrics
     diverged_at: jax.Array
     _actor: Actor
+    _config: Any
     steps: tuple[int, ...] = struct.field(pytree_node=False)
 
     @property
@@ -63,5 +64,6 @@ def _train(experiment: Experiment, key: jax.Array) -> Result:
         metrics=metrics,
         diverged_at=jnp.where(state.diverged_at == loop.NOT_DIVERGED, jnp.nan, step),
         _actor=state.learner.actor,
+        _config=experiment.agent,
         steps=tuple(point * plan.steps_per_iteration for point in plan.evaluate_at),
     )

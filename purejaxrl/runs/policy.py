@@ -1,0 +1,174 @@
+"""A trained agent as a plain function of observations."""
+
+import math
+import os
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.spec import PyTree, Spec, leading_shape
+from purejaxrl.core.trees import take
+from purejaxrl.runs import policy_file, policy_header
+from purejaxrl.runs.policy_layout import Layout, needs
+from purejaxrl.training.learner import Actor
+from purejaxrl.training.train import Result
+
+
+class Policy(struct.PyTreeNode):
+    """A trained agent that only acts: `action = policy(observation)`.
+
+    It holds the frozen observation normaliser and the arrays that actions depend on, and no
+    others. It is a pytree, so it passes through `jit`. Get one from `from_result` or `load`.
+    """
+
+    _arrays: dict[str, jax.Array] = struct.field(repr=False)
+    _config: Any = struct.field(repr=False)
+    _layout: Layout = struct.field(pytree_node=False, repr=False)
+
+    @classmethod
+    def from_actor(cls, actor: Actor, config: Any) -> "Policy":
+        """Private: take the policy of one run's actor, whose agent has this `config`."""
+        layout = Layout.of(actor)
+        leaves = dict(zip(layout.names, jax.tree.leaves(actor), strict=True))
+        return cls({name: leaves[name] for name in needs(layout).arrays}, config, layout)
+
+    @classmethod
+    def from_result(cls, result: Result, index: int | tuple[int, ...] | None = None) -> "Policy":
+        """Take the final policy of `train`. Under `vmap`, `index` says which run's."""
+        runs = result.final_return.shape
+        where = () if index is None else index if isinstance(index, tuple) else (index,)
+        if not runs and where:
+            raise UsageError("This result holds one run, so there is none to choose. Omit index.")
+        if len(where) != len(runs) or not all(map(_is_within, where, runs)):
+            first = (0,) * len(runs) if len(runs) > 1 else 0
+            raise UsageError(
+                f"This result holds {' × '.join(map(str, runs))} runs, and index is {index}. "
+                f"Choose one of them, such as index={first}."
+            )
+        return cls.from_actor(*take((result._actor, result._config), where))
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        run: int | None = None,
+        agent: Any = None,
+        spec: Spec | None = None,
+        **objects: Any,
+    ) -> "Policy":
+        """Read a file from `save`, or a policy of a run folder.
+
+        Args:
+            path: The `.npz` file, or the run folder.
+            run: Which of a folder's runs; the first by default.
+            agent: Your agent, if it had no import path or has moved.
+            spec: The spaces that the policy must fit. It is needed only where the observation
+                holds containers other than dicts, tuples and lists.
+            **objects: Fields of the agent's `Config` that text cannot hold, such as a `network`
+                that had no import path.
+        """
+        file = policy_file.locate(path, run)
+        header, stored = policy_file.read(file)
+        if not policy_header.is_complete(header):
+            raise policy_file.damaged(file)
+        actor, config = policy_header.rebuild(header, agent, spec, objects)
+        layout = Layout.of(actor)
+        return cls(policy_file.restore(file, stored, needs(layout).arrays), config, layout)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write one self-contained `.npz` file."""
+        header = policy_header.describe(self._layout.outline, self._config)
+        policy_file.write(path, header, self._arrays, overwrite)
+
+    @property
+    def spec(self) -> Spec:
+        """The observations that it takes and the actions that it gives."""
+        return self._layout.outline.spec
+
+    @property
+    def recurrent(self) -> bool:
+        """Whether its actions depend on the past, so that it must be used through `step`."""
+        return needs(self._layout).carry
+
+    def __call__(self, observation: PyTree) -> Any:
+        """Return the action for one observation, or the actions for a batch, without exploring."""
+        if self.recurrent:
+            raise UsageError(
+                "This policy is recurrent, so it needs its carry. Start each episode with "
+                "carry = None, and use: action, carry = policy.step(observation, carry)."
+            )
+        return self.step(observation)[0]
+
+    def step(
+        self, observation: PyTree, carry: PyTree = None, *, explore_key: jax.Array | None = None
+    ) -> tuple[Any, PyTree]:
+        """Return the action and the next carry. The action is NumPy if the observation is.
+
+        Args:
+            observation: One observation, or a batch with any leading axes.
+            carry: What the last step returned. None, or zeros, starts an episode.
+            explore_key: A random key, to explore as the agent did at the end of training.
+        """
+        observation = _as_arrays(self.spec, observation)
+        action, carry = _step(self._arrays, self._layout, observation, carry, explore_key)
+        on_host = all(isinstance(leaf, np.ndarray) for leaf in jax.tree.leaves(observation))
+        if on_host and not isinstance(action, jax.core.Tracer):
+            return np.array(action)[()], carry
+        return action, carry
+
+    def _actor(self) -> Actor:
+        return self._layout.fill(self._arrays)
+
+
+def _is_within(position: Any, size: int) -> bool:
+    return isinstance(position, jax.core.Tracer) or -size <= position < size
+
+
+def _as_arrays(spec: Spec, observation: PyTree) -> PyTree:
+    """Take lists of numbers for arrays, too."""
+    try:
+        parts = spec._structure.flatten_up_to(observation)
+    except (TypeError, ValueError):
+        parts = None
+    if parts is None or any(isinstance(part, dict) for part in parts):
+        raise UsageError(
+            f"observation has the structure {jax.tree.structure(observation)}, "
+            f"but must have {spec._structure}."
+        )
+    in_jax = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(parts))
+    convert = jnp.asarray if in_jax else np.asarray
+    try:
+        arrays = [convert(x, like.dtype) for x, like in zip(parts, spec._arrays, strict=True)]
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"observation must hold arrays of numbers: {error}") from None
+    return jax.tree.unflatten(spec._structure, arrays)
+
+
+@jax.jit(static_argnames="layout")
+def _step(
+    arrays: dict[str, jax.Array],
+    layout: Layout,
+    observation: PyTree,
+    carry: PyTree,
+    key: jax.Array | None,
+) -> tuple[jax.Array, PyTree]:
+    actor = layout.fill(arrays)
+    leading = leading_shape(actor.spec, observation)
+
+    def to_rows(leaf: jax.Array) -> jax.Array:
+        if leaf.shape[: len(leading)] != leading:
+            raise UsageError(
+                f"carry has an array of shape {leaf.shape}, but the observation's batch axes are "
+                f"{leading}. Pass the carry that the last step returned, or None."
+            )
+        return leaf.reshape(math.prod(leading), *leaf.shape[len(leading) :])
+
+    observation, carry = jax.tree.map(to_rows, (observation, carry))
+    explore, key = key is not None, jax.random.key(0) if key is None else key
+    decision = actor.act(observation, key, carry, explore=explore)[:2]
+    return jax.tree.map(lambda leaf: leaf.reshape((*leading, *leaf.shape[1:])), decision)

@@ -1,0 +1,144 @@
+"""A policy on disk: an `.npz` of plain arrays, one of them a JSON header. Nothing is pickled."""
+
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from purejaxrl.core.errors import UsageError
+
+FORMAT = 1
+_HEADER = "purejaxrl_policy"
+
+
+def saved_runs(folder: Path) -> dict[int, Path]:
+    """Return the policy files of a run folder, by run."""
+    files = {path.stem.removeprefix("run-"): path for path in folder.glob("policies/run-*.npz")}
+    runs = {int(number): path for number, path in files.items() if number.isdecimal()}
+    if runs:
+        return dict(sorted(runs.items()))
+    if (folder / "config.toml").is_file():
+        raise UsageError(
+            f"{folder} has no policies, which are saved when training ends. "
+            "Finish it with `purejaxrl resume`."
+        )
+    raise UsageError(f"{folder} is not a run folder. Give the --out folder of `purejaxrl train`.")
+
+
+def locate(path: str | os.PathLike[str], run: int | None) -> Path:
+    """Return the file that `path` means: itself, or one run's in a run folder."""
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise UsageError(f"{path} does not exist. Give a policy file or a run folder.")
+    if not path.is_dir():
+        if run is not None:
+            raise UsageError(f"{path} is one policy, so there is no run to choose. Leave it out.")
+        return path
+    runs = saved_runs(path)
+    if (run or 0) not in runs:
+        raise UsageError(
+            f"{path} has no policy for run {run or 0}. It has {len(runs)}, "
+            f"from run {min(runs)} to run {max(runs)}."
+        )
+    return runs[run or 0]
+
+
+def write(
+    path: str | os.PathLike[str],
+    header: Mapping[str, Any],
+    arrays: Mapping[str, Any],
+    overwrite: bool,
+) -> None:
+    """Write a file that appears whole or not at all."""
+    path = Path(path).expanduser()
+    if path.suffix != ".npz":
+        raise UsageError(f"A policy is an .npz file. End {path} in .npz.")
+    if path.exists() and not overwrite:
+        raise UsageError(f"{path} already exists. Choose another name, or pass overwrite=True.")
+    contents: dict[str, Any] = {name: _to_numpy(array) for name, array in arrays.items()}
+    contents[_HEADER] = np.array(json.dumps({"format": FORMAT, **header}).encode())
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with open(partial, "wb") as file:
+                np.savez(file, **contents)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the header and the arrays."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            arrays = dict(archive) if _HEADER in archive else {}
+        header = json.loads(arrays.pop(_HEADER).item())
+        is_newer = header["format"] > FORMAT
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
+        raise damaged(path) from None
+    if is_newer:
+        raise UsageError(
+            f"{path} has format {header['format']}, and this version reads up to {FORMAT}. "
+            "Upgrade purejaxrl."
+        )
+    return header, arrays
+
+
+def damaged(path: Path) -> UsageError:
+    """Build the error for a file that is not what `write` wrote."""
+    return UsageError(
+        f"{path} is not a policy, or it is damaged. Give a run folder, or a file from Policy.save."
+    )
+
+
+def restore(
+    path: Path, stored: Mapping[str, np.ndarray], wanted: Mapping[str, jax.ShapeDtypeStruct]
+) -> dict[str, jax.Array]:
+    """Return the `wanted` arrays in their own types, after checking that they are all there."""
+    arrays = {}
+    for name, like in wanted.items():
+        shape = jax.eval_shape(jax.random.key_data, like).shape if _is_key(like) else like.shape
+        if name not in stored or stored[name].shape != shape:
+            found = f"has the shape {stored[name].shape}" if name in stored else "is missing"
+            raise UsageError(
+                f"{path} does not fit the agent and network: {name} {found}, where they need "
+                f"{shape}. Load it with the code that it was trained with."
+            )
+        if _is_key(like):
+            arrays[name] = jax.random.wrap_key_data(stored[name])
+        else:
+            arrays[name] = jax.device_put(stored[name].astype(like.dtype))
+    for name in sorted(stored.keys() - wanted.keys()):
+        # A layer that is left out would change the actions without any other sign.
+        if "/params/" in name:
+            raise UsageError(
+                f"{path} does not fit the agent and network: they have no use for {name}. "
+                "Load it with the code that it was trained with."
+            )
+    return arrays
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _to_numpy(array: Any) -> np.ndarray:
+    if _is_key(array):
+        return np.asarray(jax.random.key_data(array))
+    # NumPy's format has no bfloat16; float32 holds it exactly.
+    return np.asarray(array, np.float32 if array.dtype == jnp.bfloat16 else None)

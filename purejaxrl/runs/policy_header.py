@@ -1,0 +1,186 @@
+"""What a policy file says in text: the agent, its settings and the task's spaces."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from purejaxrl.core.errors import UsageError, unknown_name
+from purejaxrl.core.imports import load_object, require_path
+from purejaxrl.core.settings import as_arrays, declared_settings
+from purejaxrl.core.spec import ArraySpec, PyTree, Spec
+from purejaxrl.core.trees import strongly_typed
+from purejaxrl.networks.torso import Torso
+from purejaxrl.training.keys import group_settings, write_group
+from purejaxrl.training.learner import Actor
+from purejaxrl.training.normalizer import ObservationNormalizer
+from purejaxrl.training.registry import agent_name, find_agent
+
+_SEQUENCES = {"tuple": tuple, "list": list}
+_FIELDS: dict[str, Any] = {
+    "agent": str,
+    "settings": dict,
+    "objects": dict,
+    "normalized": bool,
+    "observation": dict,
+    "num_actions": int | None,
+    "action_low": list,
+    "action_high": list,
+}
+
+
+def describe(actor: Actor, config: Any) -> dict[str, Any]:
+    """Return all that `rebuild` needs, in values that JSON can hold."""
+    spec = actor.spec
+    settings, objects = _describe_config(config)
+    return {
+        "agent": agent_name(actor.module),
+        "settings": settings,
+        "objects": objects,
+        "normalized": any(moments is not None for moments in actor.normalizer.moments),
+        "observation": _describe_observation(spec.observation),
+        "num_actions": spec.num_actions,
+        "action_low": spec.action_low,
+        "action_high": spec.action_high,
+    }
+
+
+def is_complete(header: Mapping[str, Any]) -> bool:
+    """Tell whether a header from a file has every field."""
+    return all(name in header and isinstance(header[name], kind) for name, kind in _FIELDS.items())
+
+
+def rebuild(
+    header: Mapping[str, Any], agent: Any, spec: Spec | None, objects: Mapping[str, Any]
+) -> tuple[Actor, Any]:
+    """Return the actor, with shapes for leaves, and its config."""
+    module = find_agent(header["agent"] if agent is None else agent)
+    config = _rebuild_config(module, header, objects)
+    known = _rebuild_spec(header, spec)
+
+    def create() -> Actor:
+        scheduled = config
+        if getattr(config, "schedule_updates", 0) is None:  # The file holds the run's own value.
+            scheduled = dataclasses.replace(config, schedule_updates=1.0)
+        state = strongly_typed(module.init(jax.random.key(0), known, as_arrays(scheduled)))
+        normalizer = ObservationNormalizer.create(known, header["normalized"])
+        return Actor(state, normalizer, module, known)
+
+    return jax.eval_shape(create), config
+
+
+def _describe_config(config: Any) -> tuple[dict[str, Any], dict[str, str]]:
+    """Split it into settings that text can hold, and the names of objects that it cannot."""
+    settings, objects = group_settings(config), {}
+    defaults = type(config)()
+    for name in declared_settings(type(config)):
+        value, path = getattr(config, name), settings.get(f"{name}.path", "")
+        if path.startswith("<") or not _is_json(settings.get(name)):
+            settings = {key: x for key, x in settings.items() if key.partition(".")[0] != name}
+            if value != getattr(defaults, name):
+                objects[name] = path or f"<{getattr(value, '__name__', type(value).__name__)}>"
+    return settings, objects
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _rebuild_config(module: Any, header: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
+    declared = declared_settings(module.Config)
+    for name in given.keys() - declared.keys():
+        raise unknown_name("argument", name, ["run", "agent", "spec", *declared])
+    for name in header["objects"].keys() - given.keys():
+        require_path(header["objects"][name], name)
+    config, settings = module.Config(), {}
+    for key, value in header["settings"].items():
+        name, _, rest = key.partition(".")
+        if name in given and (rest or isinstance(given[name], nn.Module)):
+            continue
+        if name in given:
+            raise UsageError(f"{name} cannot be changed: the policy was saved with {value!r}.")
+        if rest == "path":
+            _check_is_network(value)
+        elif rest and f"{name}.path" not in header["settings"]:
+            config = dataclasses.replace(config, **{name: Torso()})
+        settings[key] = value
+    return dataclasses.replace(write_group(config, settings, "agent."), **given)
+
+
+def _check_is_network(path: str) -> None:
+    """A file may name a network's class, but no other thing to call."""
+    maker = load_object(path)
+    if not (isinstance(maker, type) and issubclass(maker, nn.Module)):
+        raise UsageError(f"The policy names {path} as its network, which is no Flax Linen class.")
+
+
+def _describe_observation(tree: PyTree) -> Any:
+    if isinstance(tree, ArraySpec):
+        return {"shape": list(tree.shape), "dtype": tree.dtype.name, "categories": tree.categories}
+    if type(tree) is dict and all(isinstance(key, str) for key in tree):
+        return {"dict": {key: _describe_observation(part) for key, part in tree.items()}}
+    if type(tree) in _SEQUENCES.values():
+        return {type(tree).__name__: [_describe_observation(part) for part in tree]}
+    leaves = [_describe_observation(leaf) for leaf in jax.tree.leaves(tree)]
+    return {"class": type(tree).__name__, "arrays": leaves}
+
+
+def _rebuild_observation(stored: Mapping[str, Any]) -> PyTree:
+    if "class" in stored:
+        raise UsageError(
+            f"The policy's observation holds a {stored['class']}, which a file cannot rebuild. "
+            "Load this from Python and pass spec=env.spec."
+        )
+    if "dict" in stored:
+        return {key: _rebuild_observation(part) for key, part in stored["dict"].items()}
+    for name, kind in _SEQUENCES.items():
+        if name in stored:
+            return kind(_rebuild_observation(part) for part in stored[name])
+    return ArraySpec(tuple(stored["shape"]), np.dtype(stored["dtype"]), stored["categories"])
+
+
+def _rebuild_spec(header: Mapping[str, Any], given: Spec | None) -> Spec:
+    if given is not None and _describe_observation(given.observation) == header["observation"]:
+        observation = given.observation
+    else:
+        observation = _rebuild_observation(header["observation"])
+    if header["num_actions"]:
+        spec = Spec.discrete(observation, header["num_actions"])
+    else:
+        spec = Spec.continuous(observation, header["action_low"], header["action_high"])
+    if given is not None:
+        check_fit(spec, given)
+    return spec
+
+
+def check_fit(own: Spec, task: Spec) -> None:
+    """Refuse a task whose spaces are not those that a policy was trained on."""
+    for name, show in (("observations", _observations), ("actions", _actions)):
+        if show(own) != show(task):
+            raise UsageError(
+                f"The policy does not fit this environment: its {name} are {show(own)}, and the "
+                f"environment's are {show(task)}. Use the one that it was trained on."
+            )
+
+
+def _observations(spec: Spec) -> str:
+    def show(array: ArraySpec) -> str:
+        return f"{array.dtype}{list(array.shape)}" + (
+            f" below {array.categories}" if array.categories else ""
+        )
+
+    return str(jax.tree.map(show, spec.observation))
+
+
+def _actions(spec: Spec) -> str:
+    if spec.num_actions:
+        return f"0 to {spec.num_actions - 1}"
+    return f"from {list(spec.action_low)} to {list(spec.action_high)}"

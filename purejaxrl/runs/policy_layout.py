@@ -1,0 +1,83 @@
+"""Which arrays of an actor its actions depend on.
+
+The answer comes from tracing `act`, so it holds for any agent: optimiser states, target networks
+and critics drop out without being named.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from purejaxrl.core.spec import PyTree, blank_observation
+from purejaxrl.training.evaluation import decision_shapes
+from purejaxrl.training.learner import Actor
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """An actor without its values."""
+
+    structure: Any
+    names: tuple[str, ...]
+    shapes: tuple[jax.ShapeDtypeStruct, ...]
+
+    @classmethod
+    def of(cls, actor: Actor) -> "Layout":
+        """Describe an actor, which may hold arrays or only their shapes."""
+        pairs, structure = jax.tree.flatten_with_path(actor)
+        names = (jax.tree_util.keystr(path, simple=True, separator="/") for path, _ in pairs)
+        shapes = (
+            jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype, True))
+            for _, leaf in pairs
+        )
+        return cls(structure, tuple(names), tuple(shapes))
+
+    @property
+    def outline(self) -> Actor:
+        """The actor with shapes for leaves."""
+        return jax.tree.unflatten(self.structure, self.shapes)
+
+    def fill(self, arrays: Mapping[str, Any]) -> Actor:
+        """Rebuild the actor, with zeros for what acting never reads. `jit` removes those."""
+        leaves = [
+            arrays[name] if name in arrays else jnp.zeros(shape.shape, shape.dtype)
+            for name, shape in zip(self.names, self.shapes, strict=True)
+        ]
+        return jax.tree.unflatten(self.structure, leaves)
+
+
+@dataclasses.dataclass(frozen=True)
+class Needs:
+    """The arrays that acting reads, and whether an action without exploration reads the carry."""
+
+    arrays: dict[str, jax.ShapeDtypeStruct]
+    carry: bool
+
+
+@functools.lru_cache(maxsize=64)
+def needs(layout: Layout) -> Needs:
+    """Trace `act` both ways, and keep what either reads. Nothing is compiled."""
+    actor, key = layout.outline, jax.eval_shape(lambda: jax.random.key(0))
+    carry = decision_shapes(actor, actor.spec, 1, key)[1]
+    count, carries = len(layout.names), len(jax.tree.leaves(carry))
+
+    def trace(explore: bool) -> Any:
+        def decide(actor: Actor, carry: PyTree, observation: PyTree, key: jax.Array) -> PyTree:
+            return actor.act(observation, key, carry, explore=explore)[:2]
+
+        observation = jax.eval_shape(lambda: blank_observation(actor.spec, 1))
+        return jax.make_jaxpr(decide)(actor, carry, observation, key).jaxpr
+
+    calm, exploring = trace(False), trace(True)
+    read = [dce_jaxpr(program, [True] * (1 + carries))[1][:count] for program in (calm, exploring)]
+    by_action = dce_jaxpr(calm, [True] + [False] * carries)[1]
+    rows = zip(layout.names, layout.shapes, *read, strict=True)
+    return Needs(
+        arrays={name: shape for name, shape, *used in rows if any(used)},
+        carry=any(by_action[count : count + carries]),
+    )
