@@ -4,6 +4,7 @@ import sys
 
 import click
 
+from purejaxrl.cli.collect import collect
 from purejaxrl.cli.data import data
 from purejaxrl.cli.report import report
 from purejaxrl.core.errors import UsageError
@@ -19,6 +20,7 @@ cli.add_command(report)
 
 
 cli.add_command(data)
+cli.add_command(collect)
 
 
 def main() -> None:

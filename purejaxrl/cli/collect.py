@@ -1,0 +1,100 @@
+"""`purejaxrl collect`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from purejaxrl.cli.env_options import SEED, env_options
+from purejaxrl.cli.startup import prepare_jax
+from purejaxrl.core.errors import UsageError
+
+__all__ = ["collect"]
+
+
+@click.command()
+@click.argument("env")
+@click.option(
+    "--out",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="The file to write: .csv, .tsv, .parquet or .npz.",
+)
+@click.option(
+    "--policy",
+    "source",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="A run folder, or a saved policy.  [default: random actions]",
+)
+@click.option(
+    "--run", metavar="N", type=click.IntRange(0), help="Which run of the folder.  [default: 0]"
+)
+@click.option("--explore", is_flag=True, help="Let the policy explore as it did in training.")
+@click.option(
+    "--episodes",
+    metavar="N",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    help="Whole episodes to record.",
+)
+@click.option(
+    "--seed", metavar="S", type=SEED, default=0, show_default=True, help="Chooses the episodes."
+)
+@env_options
+@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
+def collect(
+    env: str,
+    out: Path,
+    source: Path | None,
+    run: int | None,
+    explore: bool,
+    episodes: int,
+    seed: int,
+    options: dict[str, Any],
+    overwrite: bool,
+) -> None:
+    """Record episodes of a random or a trained policy in a trajectory file.
+
+    ENV is a name from `purejaxrl list`, or module:function. The file can go straight into
+    `train dqfd --demos`, `deadend fit` and `data`.
+    """
+    if source is None and (explore or run is not None):
+        raise UsageError(f"{'--explore' if explore else '--run'} has no effect without --policy.")
+    prepare_jax()
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from purejaxrl import data
+    from purejaxrl.data._writing import check_destination
+    from purejaxrl.envs.make import make_env
+    from purejaxrl.runs.collect import collect as record
+    from purejaxrl.runs.policy import Policy
+    from purejaxrl.runs.scoring import warn_of_differences
+
+    if out.expanduser().is_file() and not overwrite:
+        raise UsageError(f"{out} already exists. Choose another name, or pass --overwrite.")
+    check_destination(out, overwrite=overwrite)
+    made, policy = make_env(env, **options), None
+    if source is not None:
+        warn_of_differences(source, run or 0, env, options)
+        policy = Policy.load(source, run=run, spec=made.spec)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Episodes", total=episodes)
+        dataset = record(
+            made,
+            policy,
+            episodes=episodes,
+            seed=seed,
+            explore=explore,
+            on_progress=lambda finished: progress.update(task, completed=finished),
+        )
+    data.write(dataset, out, overwrite=overwrite)
+    mean = dataset.reward.sum(dtype=float) / episodes
+    click.echo(
+        f"Wrote {out}: {episodes:,} episode{'s' * (episodes > 1)}, "
+        f"{dataset.num_rows:,} steps, mean return {mean:.5g}"
+    )
