@@ -85,6 +85,8 @@ class Table(struct.PyTreeNode):
 
     def read(self, slots: jax.Array) -> PyTree:
         """Return the rows at `slots`, which may have any shape."""
+        # Else XLA may fuse the drawing of the slots into the read, and repeat it for every word.
+        slots = jax.lax.optimization_barrier(slots)
         words, *own = (array.at[slots].get(mode="promise_in_bounds") for array in self.arrays)
         leaves, offset = [], 0
         for column in self.columns:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from purejaxrl.core.distributions import Categorical, Gaussian, SquashedGaussian
 from purejaxrl.core.spec import Spec
-from purejaxrl.networks.layers import NoisyDense, dense
+from purejaxrl.networks.layers import Dense, NoisyDense
 
 # A new policy starts close to uniform, or to the middle of its range.
 _POLICY_SCALE = 0.01
@@ -20,7 +20,7 @@ class Linear(nn.Module):
 
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
-        return dense(self.size)(features) if self.size else dense(1)(features)[:, 0]
+        return Dense(self.size)(features) if self.size else Dense(1)(features)[:, 0]
 
 
 class ActionValues(nn.Module):
@@ -37,7 +37,7 @@ class ActionValues(nn.Module):
             features = nn.relu(NoisyDense(features.shape[-1])(features))
         rows = self.num_actions + self.dueling
         size = rows * (self.outputs or 1)
-        values = (NoisyDense(size) if self.noisy else dense(size))(features)
+        values = (NoisyDense(size) if self.noisy else Dense(size))(features)
         values = values.reshape(len(features), rows, *([self.outputs] if self.outputs else []))
         if not self.dueling:
             return values
@@ -53,7 +53,7 @@ class Policy(nn.Module):
     @nn.compact
     def __call__(self, features: jax.Array) -> Categorical | Gaussian:
         size = self.spec.num_actions or self.spec.action_shape[0]
-        output = dense(size, scale=_POLICY_SCALE)(features)
+        output = Dense(size, scale=_POLICY_SCALE)(features)
         if self.spec.num_actions:
             return Categorical(output)
         log_std = self.param("log_std", nn.initializers.zeros, (size,))
@@ -67,7 +67,7 @@ class SquashedPolicy(nn.Module):
 
     @nn.compact
     def __call__(self, features: jax.Array) -> SquashedGaussian:
-        mean, log_std = jnp.split(dense(2 * self.size, scale=_POLICY_SCALE)(features), 2, axis=-1)
+        mean, log_std = jnp.split(Dense(2 * self.size, scale=_POLICY_SCALE)(features), 2, axis=-1)
         return SquashedGaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
 
 
@@ -78,4 +78,4 @@ class DeterministicPolicy(nn.Module):
 
     @nn.compact
     def __call__(self, features: jax.Array) -> jax.Array:
-        return jnp.tanh(dense(self.size, scale=_POLICY_SCALE)(features))
+        return jnp.tanh(Dense(self.size, scale=_POLICY_SCALE)(features))

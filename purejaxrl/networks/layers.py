@@ -5,8 +5,15 @@ import jax
 import jax.numpy as jnp
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.networks.products import (
+    KERNEL_SIZE,
+    column_product,
+    conv_as_product,
+    native_conv,
+    prefers_columns,
+)
 
-KERNEL_SIZE = 3
+SWAP_BATCH_AND_CHANNELS = (3, 1, 2, 0)
 _NOISE_SCALE = 0.5
 
 
@@ -14,9 +21,26 @@ def _kernel_init(scale: float = 1.0) -> nn.initializers.Initializer:
     return nn.initializers.variance_scaling(scale**2, "fan_in", "uniform")
 
 
-def dense(size: int, *, scale: float = 1.0, name: str | None = None) -> nn.Module:
-    """Return a linear layer whose first outputs are about `scale` times its inputs."""
-    return nn.Dense(size, kernel_init=_kernel_init(scale), name=name)
+class Dense(nn.Module):
+    """A linear layer whose first outputs are about `scale` times its inputs.
+
+    It takes [batch, features], or with `columns`, [features, batch].
+    """
+
+    size: int
+    scale: float = 1.0
+    columns: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        inputs = x.shape[0 if self.columns else 1]
+        kernel = self.param("kernel", _kernel_init(self.scale), (inputs, self.size))
+        bias = self.param("bias", nn.initializers.zeros, (self.size,))
+        if self.columns:
+            return column_product(kernel, x) + bias[:, None]
+        if prefers_columns(len(x)):
+            return (column_product(kernel, x.T) + bias[:, None]).T
+        return x @ kernel + bias[None]
 
 
 class NoisyDense(nn.Module):
@@ -54,20 +78,18 @@ class Conv(nn.Module):
         shape = (KERNEL_SIZE, KERNEL_SIZE, images.shape[-1], self.filters)
         kernel = self.param("kernel", _kernel_init(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.filters,))
+        images = images.transpose(SWAP_BATCH_AND_CHANNELS)
         y = jax.lax.platform_dependent(images, kernel, cpu=conv_as_product, default=native_conv)
-        return y + jnp.broadcast_to(bias, y.shape)
+        return (y + bias[:, None, None, None]).transpose(SWAP_BATCH_AND_CHANNELS)
 
 
-def native_conv(images: jax.Array, kernel: jax.Array) -> jax.Array:
-    """XLA's own convolution: the right choice on accelerators."""
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(images, kernel, (1, 1), "VALID", dimension_numbers=layout)
+@jax.custom_jvp
+def relu(x: jax.Array) -> jax.Array:
+    """max(x, 0), whose gradient reads the output, so that the input need not be kept."""
+    return jnp.maximum(x, 0)
 
 
-def conv_as_product(images: jax.Array, kernel: jax.Array) -> jax.Array:
-    """Shifted slices and one matrix product: on a CPU, XLA's convolution is slow inside loops."""
-    batch, height, width = len(images), *(n - KERNEL_SIZE + 1 for n in images.shape[1:3])
-    offsets = range(KERNEL_SIZE)
-    slices = [images[:, i : i + height, j : j + width] for i in offsets for j in offsets]
-    patches = jnp.concatenate(slices, axis=-1).reshape(batch * height * width, -1)
-    return (patches @ kernel.reshape(-1, kernel.shape[-1])).reshape(batch, height, width, -1)
+@relu.defjvp
+def _relu_jvp(inputs: tuple[jax.Array], slopes: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    y = relu(*inputs)
+    return y, jnp.where(y > 0, *slopes, 0.0)

@@ -12,7 +12,7 @@ from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree, Spec, blank_observation, leading_shape
 from purejaxrl.core.trees import merge_leading, reset_where
 from purejaxrl.networks.heads import Linear
-from purejaxrl.networks.layers import dense
+from purejaxrl.networks.layers import Dense
 from purejaxrl.networks.torso import Torso, as_floats
 
 
@@ -109,7 +109,7 @@ class _ActionValue(nn.Module):
             return self.head(self.torso((observation, action)))
         # A user's torso sees only the observation, so the action joins in a layer of ours.
         features = self.torso(observation)
-        joined = dense(max(64, features.shape[-1]))(jnp.concatenate([features, action], axis=-1))
+        joined = Dense(max(64, features.shape[-1]))(jnp.concatenate([features, action], axis=-1))
         return self.head(nn.relu(joined))
 
 

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import ArraySpec, PyTree, Spec
-from purejaxrl.networks.layers import KERNEL_SIZE, Conv, dense
+from purejaxrl.networks.layers import SWAP_BATCH_AND_CHANNELS, Conv, Dense, relu
+from purejaxrl.networks.products import KERNEL_SIZE, prefers_columns, transposed
 
-_ACTIVATIONS = {"relu": nn.relu, "tanh": nn.tanh, "elu": nn.elu, "gelu": nn.gelu, "silu": nn.silu}
+_ACTIVATIONS = {"relu": relu, "tanh": nn.tanh, "elu": nn.elu, "gelu": nn.gelu, "silu": nn.silu}
 
 
 class Torso(nn.Module):
@@ -28,19 +29,29 @@ class Torso(nn.Module):
 
     @nn.compact
     def __call__(self, observation: PyTree) -> jax.Array:
-        parts = []
-        for x in jax.tree.leaves(observation):
-            if is_image(x.shape[1:]):
-                for filters in self.channels:
-                    x = self._activate(Conv(filters)(x))
-            parts.append(x.reshape(len(x), -1))
-        x = jnp.concatenate(parts, axis=-1)
+        leaves = jax.tree.leaves(observation)
+        columns = prefers_columns(len(leaves[0]))
+        axis = 0 if columns else 1
+        x = jnp.concatenate([self._flatten(leaf, columns) for leaf in leaves], axis)
         for size in self.hidden_sizes:
-            x = self._activate(dense(size)(x))
-        return x
+            x = self._activate(Dense(size, columns=columns)(x), axis)
+        return x.T if columns else x
 
-    def _activate(self, x: jax.Array) -> jax.Array:
-        return _ACTIVATIONS[self.activation](nn.LayerNorm()(x) if self.layer_norm else x)
+    def _flatten(self, x: jax.Array, columns: bool) -> jax.Array:
+        if not (is_image(x.shape[1:]) and self.channels):
+            x = x.reshape(len(x), -1)
+            return transposed(x) if columns else x
+        for filters in self.channels:
+            # XLA cancels these transposes against those inside Conv and of the next layer.
+            maps = self._activate(Conv(filters)(x).transpose(SWAP_BATCH_AND_CHANNELS), 0)
+            x = maps.transpose(SWAP_BATCH_AND_CHANNELS)
+        x = maps.reshape(-1, len(x))
+        return x if columns else x.T
+
+    def _activate(self, x: jax.Array, axis: int) -> jax.Array:
+        if self.layer_norm:
+            x = nn.LayerNorm(reduction_axes=axis, feature_axes=axis)(x)
+        return _ACTIVATIONS[self.activation](x)
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
