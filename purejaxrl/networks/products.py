@@ -1,0 +1,57 @@
+"""Matrix products arranged for XLA's CPU back end.
+
+Its fast kernels refuse a transposed left operand, which is what the gradient of a dense layer has
+when examples are rows. With examples as columns, only the small kernel is ever transposed, and
+narrow layers vectorise along the batch. Accelerators get the same mathematics.
+"""
+
+import jax
+import jax.numpy as jnp
+
+KERNEL_SIZE = 3
+_FEWEST_COLUMNS = 32
+
+
+def prefers_columns(examples: int) -> bool:
+    """Tell whether a batch is wide enough to repay transposing the kernel."""
+    return examples >= _FEWEST_COLUMNS
+
+
+def transposed(matrix: jax.Array) -> jax.Array:
+    """Transpose for real: on a CPU, keep XLA from folding this back into a product."""
+    flat = jax.lax.platform_dependent(
+        matrix.T.reshape(-1), cpu=jax.lax.optimization_barrier, default=lambda same: same
+    )
+    return flat.reshape(matrix.shape[::-1])
+
+
+@jax.custom_vjp
+def column_product(kernel: jax.Array, columns: jax.Array) -> jax.Array:
+    """Return kernelᵀ · columns."""
+    return transposed(kernel) @ columns
+
+
+def _column_product_backward(
+    saved: tuple[jax.Array, jax.Array], slope: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    kernel, columns = saved
+    return jax.lax.dot_general(columns, slope, (((1,), (1,)), ((), ()))), kernel @ slope
+
+
+column_product.defvjp(lambda *inputs: (column_product(*inputs), inputs), _column_product_backward)
+
+
+def native_conv(images: jax.Array, kernel: jax.Array) -> jax.Array:
+    """XLA's own convolution of [channels, height, width, batch]: the choice on accelerators."""
+    layout = ("CHWN", "HWIO", "CHWN")
+    return jax.lax.conv_general_dilated(images, kernel, (1, 1), "VALID", dimension_numbers=layout)
+
+
+def conv_as_product(images: jax.Array, kernel: jax.Array) -> jax.Array:
+    """The same as shifted slices and one product: on a CPU, XLA's own is slow inside loops."""
+    height, width = (size - KERNEL_SIZE + 1 for size in images.shape[1:3])
+    images, offsets = jax.lax.optimization_barrier(images), range(KERNEL_SIZE)
+    slices = [images[:, i : i + height, j : j + width] for i in offsets for j in offsets]
+    kernel = kernel.reshape(-1, kernel.shape[-1])
+    patches = jnp.concatenate(slices).reshape(len(kernel), -1)
+    return column_product(kernel, patches).reshape(-1, height, width, images.shape[-1])
