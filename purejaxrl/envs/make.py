@@ -12,6 +12,7 @@ import numpy as np
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.imports import import_path, load_object, require_path
 from purejaxrl.core.settings import coerce
+from purejaxrl.envs import playground
 from purejaxrl.envs.adapter import Definition, Env, Origin
 from purejaxrl.envs.fingerprint import fingerprint
 from purejaxrl.envs.spaces import describe
@@ -20,7 +21,7 @@ _SCALARS = (bool, int, float, str)
 Factory = Callable[..., tuple[Any, Any]]
 EnvSource = str | Factory | tuple[Any, Any]
 
-_OUR_FACTORIES: dict[str, str] = {}
+_OUR_FACTORIES: dict[str, str] = {"LifeGate": "purejaxrl.envs.lifegate:make"}
 """The environments that are not gymnax's, by import path so that they load only when used."""
 
 
@@ -28,7 +29,7 @@ def env_ids() -> list[str]:
     """Return the names that `make_env` knows."""
     import gymnax  # Slow to import, and not needed by those who bring their own loop.
 
-    return [*gymnax.registered_envs, *_OUR_FACTORIES]
+    return [*gymnax.registered_envs, *_OUR_FACTORIES, *playground.IDS]
 
 
 def make_env(id: EnvSource, /, **options: Any) -> Env:
@@ -90,6 +91,8 @@ def _resolve(source: EnvSource) -> tuple[str, Factory, dict[str, Any]]:
             f"An environment is a name, a function or an (env, params) pair, not {source!r}."
         )
     require_path(source, "env")
+    if source in playground.IDS:
+        return source, lambda: playground.make(source), {}
     if ":" in source or source in _OUR_FACTORIES:
         factory = load_object(_OUR_FACTORIES.get(source, source))
         if not callable(factory):
