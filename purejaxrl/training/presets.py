@@ -66,6 +66,20 @@ def build(
     tuned: bool,
 ) -> Experiment:
     """Apply `settings` to the preset, or without `tuned`, to the plain defaults."""
+    unchecked = draft(agent, env, settings, curiosity=curiosity, demos=demos, tuned=tuned)
+    return keys.finish(unchecked, settings)
+
+
+def draft(
+    agent: Any,
+    env: EnvSource | Env,
+    settings: Mapping[str, Any],
+    *,
+    curiosity: bool,
+    demos: Any,
+    tuned: bool,
+) -> Experiment:
+    """`build` without the last checks, for a sweep that has settings still to add."""
     module, given = find_agent(agent), keys.flatten(settings)
     options = {k[4:]: given.pop(k) for k in list(given) if k.startswith("env.") and k != "env.id"}
     env = with_options(env, options) if isinstance(env, Env) else make_env(env, **options)
@@ -83,7 +97,7 @@ def build(
     if tuned:
         # The user's settings decide which sections fit, and then win over them.
         experiment = keys.write_settings(experiment, _tuned(keys.write_settings(experiment, given)))
-    return keys.finish(keys.write_settings(experiment, given), given)
+    return keys.write_settings(experiment, given)
 
 
 def shipped_presets() -> list[tuple[str, str]]:
