@@ -17,6 +17,7 @@ from purejaxrl.training.evaluation import decision_shapes, episode_returns
 from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.learner import Learner
 from purejaxrl.training.memory import Memory, new_memory
+from purejaxrl.training.philox import cheap_key
 from purejaxrl.training.plan import make_plan
 from purejaxrl.training.tally import Tally
 
@@ -46,7 +47,7 @@ class RunState(struct.PyTreeNode):
 def start(experiment: Experiment, key: jax.Array) -> RunState:
     """Set a run up, then pre-train and warm up."""
     plan = make_plan(experiment)
-    state = _first_state(experiment, _cheap_key(key))
+    state = _first_state(experiment, cheap_key(key))
     if plan.pretrain_updates:
         state, metrics = _learn(experiment, state, plan.pretrain_updates)
         state = _note_divergence(state, jnp.asarray(list(metrics.values())))
@@ -94,11 +95,6 @@ def learn(
 
     (learner, memory), metrics = _scan(step, (learner, memory), key, count)
     return learner, memory, {name: values.mean() for name, values in metrics.items()}
-
-
-def _cheap_key(key: jax.Array) -> jax.Array:
-    """Derive a Philox key: on a CPU, each use of JAX's default Threefry is a loop of its own."""
-    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
 
 
 def _first_state(experiment: Experiment, key: jax.Array) -> RunState:
