@@ -42,10 +42,14 @@ def make_env(id: EnvSource, /, **options: Any) -> Env:
     """
     # Under jit, an environment's constants must still be values, not tracers.
     with jax.ensure_compile_time_eval():
-        return _make(id, options)
+        name, inner, params = _make(id, options)
+        identity = fingerprint(inner)
+    spec, action_shape = describe(name, inner, params)
+    definition = Definition(inner, identity, spec, action_shape)
+    return Env(params, definition, Origin(name, options, id, params))
 
 
-def _make(id: EnvSource, options: dict[str, Any]) -> Env:
+def _make(id: EnvSource, options: dict[str, Any]) -> tuple[str, Any, Any]:
     name, factory, arguments = _resolve(id)
     given = {
         key: _like(key, arguments[key], value) for key, value in options.items() if key in arguments
@@ -54,10 +58,7 @@ def _make(id: EnvSource, options: dict[str, Any]) -> Env:
     if "**" in arguments:
         given, rest = options, {}
     inner, params = _build(name, factory, given)
-    params = _with_fields(params, rest, known=list(arguments))
-    spec, action_shape = describe(name, inner, params)
-    definition = Definition(inner, fingerprint(inner), spec, action_shape)
-    return Env(params, definition, Origin(name, options, id, params))
+    return name, inner, _with_fields(params, rest, known=list(arguments))
 
 
 def env_options(env: Env) -> dict[str, Any]:

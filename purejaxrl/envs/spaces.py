@@ -23,7 +23,9 @@ _STEPS_TO_CHECK_A_DECLARATION = 64
 
 def describe(name: str, env: Any, params: Any) -> tuple[Spec, tuple[int, ...]]:
     """Return the spec, and the shape in which the environment takes an action."""
-    actions = env.action_space(params)
+    # Only what needs values is computed: under this context, tracing a reset would also run it.
+    with jax.ensure_compile_time_eval():
+        actions, space = env.action_space(params), _observation_space(env, params)
     if not hasattr(actions, "n") and not hasattr(actions, "low"):
         raise UsageError(f"{name} has {type(actions).__name__} actions; use Discrete or Box.")
     # Declared shapes and dtypes are wrong for several of gymnax's own environments.
@@ -32,8 +34,9 @@ def describe(name: str, env: Any, params: Any) -> tuple[Spec, tuple[int, ...]]:
     _check_step(name, env, params)
     declared = getattr(env, "observation_dtype", np.uint8 if name in _BINARY_GRIDS else None)
     if hasattr(env, "observation_dtype"):
-        _check_declaration(name, env, params)
-    arrays = _arrays(observation, _observation_space(env, params), declared)
+        with jax.ensure_compile_time_eval():
+            _check_declaration(name, env, params)
+    arrays = _arrays(observation, space, declared)
     if hasattr(actions, "n"):
         return Spec.discrete(arrays, int(actions.n)), ()
     shape = tuple(int(size) for size in np.atleast_1d(actions.shape))
