@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from purejaxrl.envs.adapter import Env
     from purejaxrl.envs.make import make_env
     from purejaxrl.networks.torso import Torso
+    from purejaxrl.runs.cores import use_cpu_cores
+    from purejaxrl.runs.outcome import RunResult
     from purejaxrl.runs.policy import Policy
+    from purejaxrl.runs.report import report
+    from purejaxrl.runs.run import resume, run
     from purejaxrl.training.experiment import Experiment
     from purejaxrl.training.presets import preset
     from purejaxrl.training.train import Result, train
@@ -27,6 +31,7 @@ _HOMES = {
     "Lookahead": "core.transition",
     "Policy": "runs.policy",
     "Result": "training.train",
+    "RunResult": "runs.outcome",
     "Spec": "core.spec",
     "Torso": "networks.torso",
     "Traits": "core.agent",
@@ -34,7 +39,11 @@ _HOMES = {
     "UsageError": "core.errors",
     "make_env": "envs.make",
     "preset": "training.presets",
+    "report": "runs.report",
+    "resume": "runs.run",
+    "run": "runs.run",
     "train": "training.train",
+    "use_cpu_cores": "runs.cores",
 }
 
 __all__ = [
@@ -45,6 +54,7 @@ __all__ = [
     "Lookahead",
     "Policy",
     "Result",
+    "RunResult",
     "Spec",
     "Torso",
     "Traits",
@@ -52,7 +62,11 @@ __all__ = [
     "UsageError",
     "make_env",
     "preset",
+    "report",
+    "resume",
+    "run",
     "train",
+    "use_cpu_cores",
 ]
 
 

@@ -6,7 +6,11 @@ import click
 
 from purejaxrl.cli.collect import collect
 from purejaxrl.cli.data import data
+from purejaxrl.cli.evaluate import evaluate
+from purejaxrl.cli.listing import listing
 from purejaxrl.cli.report import report
+from purejaxrl.cli.resume import resume
+from purejaxrl.cli.train import train
 from purejaxrl.core.errors import UsageError
 
 
@@ -16,9 +20,11 @@ def cli() -> None:
     """Reinforcement learning in JAX: many seeds in one compiled program."""
 
 
+cli.add_command(train)
+cli.add_command(resume)
+cli.add_command(evaluate)
+cli.add_command(listing)
 cli.add_command(report)
-
-
 cli.add_command(data)
 cli.add_command(collect)
 

@@ -1,0 +1,112 @@
+"""`purejaxrl list`."""
+
+import dataclasses
+import json
+import shutil
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+__all__ = ["listing"]
+
+_WIDEST_KEY = 44
+
+
+@click.command("list")
+@click.argument("agent", required=False)
+@click.argument("env", required=False)
+def listing(agent: str | None, env: str | None) -> None:
+    """Show the agents, environments and presets.
+
+    With AGENT, show its settings and their defaults. With ENV too, show the values that
+    `train AGENT ENV` would use.
+    """
+    if agent is None:
+        _overview()
+    else:
+        _settings(agent, env)
+
+
+def _overview() -> None:
+    from purejaxrl.envs.make import env_ids
+    from purejaxrl.training.presets import shipped_presets
+    from purejaxrl.training.registry import AGENTS, find_agent
+
+    summaries = {name: (find_agent(name).__doc__ or "").partition("\n")[0] for name in AGENTS}
+    _section("Agents", summaries)
+    click.echo("\nEnvironments")
+    click.echo(_wrapped(", ".join([*env_ids(), "or your own as module:function"]), "  "))
+    tuned: dict[str, list[str]] = {}
+    for name, section in shipped_presets():
+        tuned.setdefault(name, []).append(section.replace("+", " --"))
+    click.echo()
+    _section("Tuned presets", {name: ", ".join(sections) for name, sections in tuned.items()})
+    click.echo("\nAny other pair gets defaults for its spaces. For settings: purejaxrl list AGENT")
+
+
+def _settings(agent: str, env: str | None) -> None:
+    from purejaxrl.agents import curiosity
+    from purejaxrl.envs.make import make_env
+    from purejaxrl.training import checks, config, presets
+    from purejaxrl.training.registry import find_agent
+
+    module = find_agent(agent)
+    groups = {"agent": module.Config(), "loop": config.LoopConfig()}
+    groups |= {"memory": config.MemoryConfig(), "evaluation": config.EvaluationConfig()}
+    groups["curiosity"] = curiosity.Config()
+    rows, hidden = {}, {}
+    if env is not None:
+        made = make_env(env)
+        experiment = presets.draft(agent, made, {}, curiosity=False, demos=None, tuned=True)
+        groups |= {name: getattr(experiment, name) or groups[name] for name in groups}
+        hidden = checks.unavailable_settings(experiment)
+        rows[f"steps = {experiment.steps}"] = "Environment steps per seed, warm-up included."
+    elif module.Config().traits.on_policy and not hasattr(module.Config, "on_policy"):
+        del groups["memory"]
+    for name, group in groups.items():
+        for key, value, text in _described(group, f"{name}."):
+            if key not in hidden:
+                rows[f"{key} = {_written(value)}"] = text
+    for field in dataclasses.fields(made.params) if env is not None else ():
+        if isinstance(value := getattr(made.params, field.name), bool | int | float):
+            rows[f"env.{field.name} = {_written(value)}"] = ""
+    title = f"{agent} on {env}" if env else f"{agent}, before a preset changes them"
+    _section(f"Settings of {title}. Those of curiosity need --curiosity.", rows)
+
+
+def _described(group: Any, prefix: str) -> Iterator[tuple[str, Any, str]]:
+    from purejaxrl.core.settings import declared_settings, has_rules
+
+    for name, (_, rule) in declared_settings(type(group)).items():
+        value, text = getattr(group, name), rule.help
+        if has_rules(value):
+            yield from _described(value, f"{prefix}{name}.")
+            continue
+        if rule.choices:
+            text += f" One of: {', '.join(rule.choices)}."
+        if rule.needs:
+            text += f" Needs {prefix}{rule.needs[0]} = {_written(rule.needs[1])}."
+        yield prefix + name, value, text
+
+
+def _written(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or "auto"
+    return json.dumps(value, default=lambda other: type(other).__name__).replace("Infinity", "inf")
+
+
+def _section(title: str, rows: dict[str, str]) -> None:
+    click.echo(title)
+    width = min(max(map(len, rows), default=0), _WIDEST_KEY)
+    for key, text in rows.items():
+        click.echo(_wrapped(text, f"  {key:{width}}  ") if text else f"  {key}")
+
+
+def _wrapped(text: str, lead: str) -> str:
+    columns = max(shutil.get_terminal_size((100, 24)).columns, len(lead) + 30)
+    indent = " " * len(lead)
+    return textwrap.fill(
+        text, columns, initial_indent=lead, subsequent_indent=indent, break_on_hyphens=False
+    )

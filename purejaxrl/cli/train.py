@@ -1,0 +1,106 @@
+"""`purejaxrl train`."""
+
+import re
+import secrets
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from purejaxrl.cli.assignments import parse_settings, parse_sweep
+from purejaxrl.cli.launch import Cluster, cluster_options, started
+from purejaxrl.core.errors import UsageError
+
+__all__ = ["train"]
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("agent", required=False)
+@click.argument("env", required=False)
+@click.option("--config", metavar="FILE.toml", type=_PATH, help="A file in place of AGENT ENV.")
+@click.option("--seeds", metavar="N", help="How many seeds to train.  [default: 1]")
+@click.option("--seed", metavar="S", help="The first seed.  [default: 0]")
+@click.option("--steps", metavar="N", help="Environment steps per seed.  [default: the preset's]")
+@click.option("--out", metavar="DIR", type=_PATH, help="The run folder.  [default: new, in runs/]")
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a setting.")
+@click.option("--sweep", metavar="KEY=V1,V2", multiple=True, help="Train every combination.")
+@click.option("--recurrent", is_flag=True, help="Give the agent a GRU.")
+@click.option("--curiosity", is_flag=True, help="Add an intrinsic reward.")
+@click.option("--demos", metavar="FILE", help="Demonstrations for dqfd.")
+@click.option(
+    "--checkpoint-seconds",
+    metavar="T",
+    type=float,
+    default=60,
+    show_default=True,
+    help="The time between checkpoints.",
+)
+@click.option("--tensorboard", is_flag=True, help="Also write TensorBoard events.")
+@click.option("--quiet", is_flag=True, help="Print only warnings and errors.")
+@cluster_options
+def train(
+    *,
+    agent: str | None,
+    env: str | None,
+    config: Path | None,
+    seeds: str | None,
+    seed: str | None,
+    steps: str | None,
+    out: Path | None,
+    settings: tuple[str, ...],
+    sweep: tuple[str, ...],
+    recurrent: bool,
+    curiosity: bool,
+    demos: str | None,
+    checkpoint_seconds: float,
+    tensorboard: bool,
+    quiet: bool,
+    cluster: Cluster | None,
+) -> None:
+    """Train AGENT on ENV, many seeds at once.
+
+    AGENT is a name from `purejaxrl list`. ENV is one too, or module:function for your own.
+    `purejaxrl list AGENT` shows the keys that --set and --sweep take.
+    """
+    if config is None and env is None:
+        raise UsageError("Name an agent and an environment, as in `train dqn CartPole-v1`.")
+    if config is not None and agent is not None:
+        raise UsageError("--config names the agent and the environment. Give it or them, not both.")
+    values = parse_settings(settings)
+    for key in values.keys() & {"agent.name", "env.id"}:
+        raise UsageError(f"{key} cannot be changed: it chooses the preset. Start another run.")
+    numbers = {"seeds": seeds, "seed": seed, "steps": steps}
+    options = parse_settings(f"{key}={text}" for key, text in numbers.items() if text is not None)
+    named = {"agent.name": agent, "env.id": env, "demos": demos, "agent.recurrent": recurrent}
+    options |= {key: value for key, value in named.items() if value not in (None, False)}
+    for key, value in options.items():
+        if values.setdefault(key, value) != value:
+            raise UsageError(f"{key} is given twice, as {value} and as {values[key]}.")
+    grid = parse_sweep(sweep)
+
+    from purejaxrl.runs import config_file, hosts, run
+
+    request = config_file.Request(values, grid, curiosity)
+    if config is not None:
+        request = config_file.read(config).under(request)
+    with started(request.num_runs, cluster):
+        job = config_file.build_job(request)
+        folder = out.expanduser() if out else Path(hosts.on_first(lambda: _fresh(request.values)))
+        run.start(
+            job,
+            out=folder,
+            checkpoint_seconds=checkpoint_seconds,
+            progress=not quiet,
+            tensorboard=tensorboard,
+        )
+        if not quiet and hosts.is_first():
+            click.echo(f"Wrote {folder}")
+
+
+def _fresh(values: dict[str, Any]) -> str:
+    """Name a folder in runs/. Its random ending keeps commands that start together apart."""
+    stem = re.sub(r"[^\w.]+", "-", f"{values['agent.name']}-{values['env.id']}")
+    return str(Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"))

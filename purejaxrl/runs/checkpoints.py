@@ -1,0 +1,228 @@
+"""Checkpoints: Orbax holds the arrays, and a manifest holds the rest with a checksum of each file.
+
+A checkpoint is written under another name, synced and then renamed, so it is whole or absent.
+"""
+
+import dataclasses
+import json
+import logging
+import os
+import re
+import shutil
+import warnings
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.runs import hosts
+from purejaxrl.runs.cohorts import Cohort
+from purejaxrl.runs.folder import CHECKPOINTS, METRICS, sync, writing
+from purejaxrl.training.loop import RunState
+
+FORMAT = 1
+_KEPT = 2
+_MANIFEST, _STATE, _PARTIAL = "manifest.json", "state", "partial"
+_BYTES_AT_ONCE = 2**22
+
+
+@dataclasses.dataclass
+class Position:
+    """How far a job has come: with the arrays of the cohort under way, enough to go on exactly."""
+
+    job: int  # A checksum of the settings.
+    devices: int
+    cohorts: list[Cohort]  # Those not finished. The first may be under way.
+    checkpoint_seconds: float
+    tensorboard: bool
+    iteration: int | None = None  # Of the first cohort, once it has started.
+    metric_names: list[str] = dataclasses.field(default_factory=list)
+    metrics_bytes: int = 0
+    metrics_checksum: int = 0
+    outcomes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    seconds: dict[str, float] = dataclasses.field(
+        default_factory=lambda: {"compile": 0.0, "train": 0.0, "evaluation": 0.0}
+    )
+
+
+def save(folder: Path, position: Position, state: RunState | None) -> None:
+    """Write a checkpoint and drop all but the last two. Every process calls this."""
+    partial = folder / CHECKPOINTS / _PARTIAL
+    arrays = {} if state is None else _named_arrays(state)
+
+    def begin() -> None:
+        with writing(folder):
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+
+    def write_arrays() -> None:
+        # TensorStore, under Orbax, reports a failed write as a ValueError.
+        with writing(folder, ValueError):
+            _checkpointer().save((partial / _STATE).absolute(), arrays)
+
+    def commit() -> None:
+        with writing(folder):
+            _commit(partial, position, arrays)
+
+    try:
+        hosts.on_first(begin)
+        if arrays:
+            hosts.on_all(write_arrays)
+        hosts.on_first(commit)
+    except hosts.RunError:
+        if hosts.is_first():  # Give the space back.
+            shutil.rmtree(partial, ignore_errors=True)
+        raise
+
+
+def newest_sound(folder: Path) -> str | None:
+    """Name the newest checkpoint that is whole. Damaged ones are reported and set aside."""
+    for path in reversed(_numbered(folder / CHECKPOINTS)):
+        damage = _damage(path)
+        if damage is None:
+            return path.name
+        aside = path.with_name(f"damaged-{path.name}")
+        shutil.rmtree(aside, ignore_errors=True)
+        path.rename(aside)
+        earlier = _numbered(path.parent)
+        then = "Going back to the one before." if earlier else "Starting again from the beginning."
+        warnings.warn(f"The checkpoint {path} is damaged: {damage}. {then}", stacklevel=2)
+    return None
+
+
+def read_position(path: Path) -> Position:
+    """Read where a sound checkpoint stands."""
+    stored = _manifest(path)["position"]
+    return Position(**stored | {"cohorts": [Cohort(*cohort) for cohort in stored["cohorts"]]})
+
+
+def restore(path: Path, shapes: RunState) -> RunState:
+    """Read the arrays straight onto the devices. `shapes` may have another number of rows."""
+    import orbax.checkpoint as ocp
+
+    stored = _manifest(path)["arrays"]
+    wanted = jax.eval_shape(_named_arrays, shapes)
+    sharding = jax.tree.leaves(shapes)[0].sharding
+    if {name: [shape[1:], dtype] for name, (shape, dtype) in stored.items()} != {
+        name: [list(array.shape[1:]), str(array.dtype)] for name, array in wanted.items()
+    }:
+        raise UsageError(
+            f"The arrays in {path} do not fit this experiment. Resume with the environment, the "
+            "network and the version of purejaxrl that began the run."
+        )
+    name = next(iter(wanted))
+    rows, stored_rows = wanted[name].shape[0], stored[name][0][0]
+    on_devices = ocp.ArrayRestoreArgs(sharding=sharding)
+    how = on_devices if rows == stored_rows else ocp.RestoreArgs(restore_type=np.ndarray)
+    arguments = ocp.args.PyTreeRestore(restore_args=dict.fromkeys(wanted, how))
+    arrays = _checkpointer().restore((path / _STATE).absolute(), args=arguments)
+
+    def leaf(where: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
+        array = arrays.pop(_name(where)) if like.size else np.zeros(like.shape, like.dtype)
+        if isinstance(array, np.ndarray):
+            source, picks = array, np.minimum(np.arange(rows), len(array) - 1)
+            shape = (rows, *array.shape[1:])
+            array = jax.make_array_from_callback(shape, sharding, lambda at: source[picks[at[0]]])
+        return jax.random.wrap_key_data(array, dtype=like.dtype) if hosts.is_key(like) else array
+
+    return jax.tree.map_with_path(leaf, shapes)
+
+
+def remove_all(folder: Path) -> None:
+    """Delete the checkpoints of a finished run."""
+    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+
+
+def checksum(content: Any) -> int:
+    """Return a checksum of anything that fits in JSON."""
+    return zlib.crc32(json.dumps(content, sort_keys=True).encode())
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # Slow to import, and a short run never needs it.
+
+    # Orbax's notes on its own set-up would drown the progress. Its errors still arrive.
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+
+
+def _name(path: Any) -> str:
+    return re.sub(r"\W+", "-", jax.tree_util.keystr(path)).strip("-")
+
+
+def _named_arrays(state: RunState) -> dict[str, jax.Array]:
+    """Orbax can hold neither an empty array nor every kind of key."""
+    return {
+        _name(path): jax.random.key_data(leaf) if hosts.is_key(leaf) else leaf
+        for path, leaf in jax.tree.leaves_with_path(state)
+        if leaf.size
+    }
+
+
+def _commit(partial: Path, position: Position, arrays: dict[str, jax.Array]) -> None:
+    files = sorted(path for path in partial.rglob("*") if path.is_file())
+    content = {
+        "position": dataclasses.asdict(position),
+        "arrays": {name: [array.shape, str(array.dtype)] for name, array in arrays.items()},
+        "files": {path.relative_to(partial).as_posix(): _file_checksum(path) for path in files},
+    }
+    manifest = {"format": FORMAT, "checksum": checksum(content), **content}
+    (partial / _MANIFEST).write_text(json.dumps(manifest), encoding="utf-8")
+    for path in (*partial.rglob("*"), partial):
+        sync(path)
+    earlier = _numbered(partial.parent)
+    os.rename(partial, partial.with_name(f"{int(earlier[-1].name) + 1 if earlier else 0:06}"))
+    sync(partial.parent)
+    for path in earlier[: 1 - _KEPT]:
+        # Renamed first, so that one that is half deleted is not taken for a damaged one.
+        shutil.rmtree(path.rename(partial))
+
+
+def _numbered(root: Path) -> list[Path]:
+    paths = [path for path in root.glob("*") if path.name.isdecimal()]
+    return sorted(paths, key=lambda path: int(path.name))
+
+
+def _manifest(path: Path) -> dict[str, Any]:
+    manifest = json.loads((path / _MANIFEST).read_text(encoding="utf-8"))
+    if manifest["format"] > FORMAT:
+        raise UsageError(
+            f"{path} has format {manifest['format']}, and this version reads up to {FORMAT}. "
+            "Upgrade purejaxrl."
+        )
+    return manifest
+
+
+def _damage(path: Path) -> str | None:
+    try:
+        manifest = _manifest(path)
+        content = {part: manifest[part] for part in ("position", "arrays", "files")}
+        if checksum(content) != manifest["checksum"]:
+            return f"{_MANIFEST} has changed"
+    except UsageError:
+        raise
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return f"{_MANIFEST} cannot be read"
+    for name, expected in manifest["files"].items():
+        if not (path / name).is_file():
+            return f"{name} is missing"
+        if _file_checksum(path / name) != expected:
+            return f"{name} has changed"
+    metrics, position = path.parent.parent / METRICS, manifest["position"]
+    length = position["metrics_bytes"]
+    if length and not (
+        metrics.is_file() and _file_checksum(metrics, length) == position["metrics_checksum"]
+    ):
+        return f"the rows that it had written to {METRICS} have changed"
+    return None
+
+
+def _file_checksum(path: Path, length: int | None = None) -> int:
+    total, left = 0, path.stat().st_size if length is None else length
+    with open(path, "rb") as file:
+        while block := file.read(min(left, _BYTES_AT_ONCE)):
+            total, left = zlib.crc32(block, total), left - len(block)
+    return total

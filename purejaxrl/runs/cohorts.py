@@ -1,0 +1,140 @@
+"""Dividing a job's runs into cohorts: those that go through one program at the same time."""
+
+import contextlib
+import math
+from collections.abc import Container, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import psutil
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.networks.torso import is_image
+from purejaxrl.runs import hosts
+from purejaxrl.runs.job import Job
+from purejaxrl.runs.program import Program, program_key
+from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.memory import batch_shape
+
+_USABLE_SHARE = 0.8
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+class Cohort(NamedTuple):
+    """`width` is a multiple of the devices in use. Rows beyond the `runs` are padding."""
+
+    runs: list[int]
+    width: int
+
+
+def fastest_cpu_width(experiment: Experiment) -> int:
+    """Return the most runs to put on one CPU device: beyond that, they crowd its caches."""
+    return 1 if _has_images(experiment) else 8
+
+
+class Programs:
+    """A job's programs, one for each set of grid points that differ only in floats."""
+
+    def __init__(self, job: Job):
+        self._job = job
+        groups: dict[Any, list[int]] = {}
+        for point, experiment in enumerate(job.points):
+            groups.setdefault(program_key(experiment), []).extend(job.runs_of(point))
+        self._groups = list(groups.values())
+        self._group_of = {run: index for index, runs in enumerate(self._groups) for run in runs}
+        self._made: dict[tuple[int, int], Program] = {}
+
+    def plan(self, skip: Container[int] = ()) -> list[Cohort]:
+        """Divide the runs into cohorts that fit in memory. Nothing is compiled."""
+        room = min(hosts.gather(room_per_device()))
+        groups = [[run for run in group if run not in skip] for group in self._groups]
+        return [cohort for runs in groups if runs for cohort in self._divide(runs, room)]
+
+    def get(self, cohort: Cohort) -> Program:
+        """Return the cohort's program, which is traced on first use."""
+        key = self._group_of[cohort.runs[0]], cohort.width
+        if key not in self._made:
+            experiments = [self._job.experiment(run) for run in self._groups[key[0]]]
+            self._made[key] = Program(experiments, cohort.width, jax.devices()[: cohort.width])
+        return self._made[key]
+
+    def keep_only(self, cohorts: Sequence[Cohort]) -> None:
+        """Free the programs that these cohorts do not need."""
+        needed = {(self._group_of[cohort.runs[0]], cohort.width) for cohort in cohorts}
+        self._made = {key: program for key, program in self._made.items() if key in needed}
+
+    def _divide(self, runs: list[int], room: int) -> list[Cohort]:
+        experiment = self._job.experiment(runs[0])
+        most = fastest_cpu_width(experiment) if jax.default_backend() == "cpu" else len(runs)
+        cohorts = balanced(runs, most)
+        needed = bytes_per_run(experiment, self.get(cohorts[0]))
+        if needed > room and jax.default_backend() == "cpu" and jax.process_count() == 1:
+            # CPU devices share the host's memory, so idle ones leave more for the others.
+            room *= jax.device_count()
+            if needed <= room:
+                return balanced(runs, 1, devices=room // needed)
+        if needed > room:
+            raise UsageError(
+                f"One run needs about {_size(needed)} of memory, but {_size(room)} is free for it. "
+                "Lower memory.capacity, loop.num_envs or the size of the network."
+            )
+        return balanced(runs, min(most, room // needed))
+
+
+def balanced(runs: list[int], most_per_device: int, devices: int | None = None) -> list[Cohort]:
+    """Make few cohorts of one width, with little padding."""
+    devices = _devices_for(runs, devices or jax.device_count())
+    rows = math.ceil(len(runs) / devices)
+    count = math.ceil(rows / most_per_device)
+    width = devices * math.ceil(rows / count)
+    return [Cohort(runs[at : at + width], width) for at in range(0, len(runs), width)]
+
+
+def refitted(cohort: Cohort) -> Cohort:
+    """Return a cohort of the same runs for today's devices."""
+    devices = _devices_for(cohort.runs, jax.device_count())
+    return Cohort(cohort.runs, devices * math.ceil(len(cohort.runs) / devices))
+
+
+def bytes_per_run(experiment: Experiment, program: Program) -> int:
+    """Estimate the memory of one run: its state, a copy of it, and a pass through its networks."""
+    state = program.state_shapes
+    held = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) // program.width
+    # A matrix's last axis is the width of a layer. The optimiser's moments and the target
+    # network are counted too, and stand for the backward pass and the next observation's.
+    units = sum(leaf.shape[-1] for leaf in jax.tree.leaves(state.learner) if leaf.ndim > 2)
+    cells = sum(
+        math.prod(array.shape) * (32 if is_image(array.shape) else 4)
+        for array in jax.tree.leaves(experiment.env.spec.observation)
+    )
+    rows = max(math.prod(batch_shape(experiment)), experiment.evaluation.final_episodes)
+    return 2 * held + 4 * rows * (units + cells)
+
+
+def room_per_device() -> int:
+    """Return the bytes that runs may take on each of this process's devices."""
+    stats = jax.local_devices()[0].memory_stats() or {}
+    if jax.default_backend() != "cpu" and "bytes_limit" in stats:
+        return int(_USABLE_SHARE * (stats["bytes_limit"] - stats.get("bytes_in_use", 0)))
+    return int(_USABLE_SHARE * _free_host_memory() / jax.local_device_count())
+
+
+def _devices_for(runs: list[int], devices: int) -> int:
+    """Spare devices are left idle, unless that would leave a process with nothing to do."""
+    return min(devices, len(runs)) if jax.process_count() == 1 else devices
+
+
+def _free_host_memory() -> int:
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # No container, or the limit is "max".
+        free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+    return max(free, 0)
+
+
+def _has_images(experiment: Experiment) -> bool:
+    return any(is_image(array.shape) for array in jax.tree.leaves(experiment.env.spec.observation))
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{count / 2**20:,.1f} MiB"

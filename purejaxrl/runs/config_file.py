@@ -1,0 +1,190 @@
+"""`config.toml`: reading it into a job, and writing a job out in full."""
+
+import codecs
+import dataclasses
+import difflib
+import math
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from purejaxrl.core.errors import UsageError, unknown_name
+from purejaxrl.core.settings import AUTO, coerce
+from purejaxrl.runs.job import Job, make_job
+from purejaxrl.runs.records import FORMAT
+from purejaxrl.training import keys, presets
+from purejaxrl.training.experiment import Experiment
+
+DEMOS = "demos.npz"
+_NOT_SETTINGS = ("seeds", "seed", "preset", "demos", "agent.name", "env.id")
+_TOP_LEVEL = ("format", "preset", "steps", "seeds", "seed", "demos")
+_TABLES = ("agent", "env", "loop", "memory", "evaluation", "curiosity", "sweep")
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """A job as text asks for it. Making one does not start JAX.
+
+    `values` go by the dotted keys of the file. `overridden` is the request that some were laid
+    over, if any.
+    """
+
+    values: dict[str, Any]
+    sweep: dict[str, Any]
+    curiosity: bool
+    overridden: "Request | None" = None
+
+    def __post_init__(self) -> None:
+        for key in self.sweep.keys() & self.values.keys():
+            raise UsageError(f"{key} is both swept and set. Remove one of the two.")
+
+    @property
+    def num_runs(self) -> int:
+        sizes = [len(values) for values in self.sweep.values() if isinstance(values, list)]
+        return coerce("seeds", int, self.values.get("seeds", 1)) * math.prod(sizes)
+
+    def under(self, top: "Request") -> "Request":
+        """Lay the command line over a file. Its sweep may replace one of the file's values."""
+        kept = {key: value for key, value in self.values.items() if key not in top.sweep}
+        curiosity = self.curiosity or top.curiosity
+        return Request(kept | top.values, self.sweep | top.sweep, curiosity, self)
+
+
+def read(path: Path) -> Request:
+    """Read a run's `config.toml`, or one that someone wrote."""
+    content = _parse(path)
+    version = content.pop("format", FORMAT)
+    if coerce(f"format in {path}", int, version) > FORMAT:
+        raise UsageError(
+            f"{path} has format {version}, and this version reads up to {FORMAT}. "
+            "Upgrade purejaxrl."
+        )
+    for name, value in content.items():
+        if name in _TABLES and not isinstance(value, dict):
+            example = {"agent": 'name = "dqn"', "env": 'id = "CartPole-v1"'}.get(name, "its keys")
+            raise UsageError(f"In {path}, {name} must be a table: write [{name}], then {example}.")
+        # Any other key is taken for a setting, and refused there with the nearest one.
+        if isinstance(value, dict) and name not in _TABLES:
+            raise unknown_name("table", name, _TABLES)
+    sweep = keys.flatten(content.pop("sweep", {}))
+    values = keys.flatten(content)
+    for key, table in {"agent.name": "[agent] name", "env.id": "[env] id"}.items():
+        if not isinstance(values.get(key), str):
+            raise UsageError(f'{path} does not give {key}. Add {table} = "...".')
+    if "demos" in values:
+        values["demos"] = str(
+            path.parent / Path(coerce("demos", str, values["demos"])).expanduser()
+        )
+    return Request(values, sweep, "curiosity" in content)
+
+
+def build_job(request: Request, *, agent: Any = None, env: Any = None, network: Any = None) -> Job:
+    """Make the job. `agent`, `env` and `network` stand in for what the request names."""
+    given = {key: value for key, value in request.values.items() if key not in _NOT_SETTINGS}
+    for key in given:
+        if "." not in key and (meant := _misspelt_top_level(key)):
+            raise UsageError(f"Unknown setting {key!r}. Did you mean {meant!r}?")
+    given = _with_objects(given, env, network)
+    base = presets.draft(
+        request.values["agent.name"] if agent is None else agent,
+        request.values["env.id"] if env is None else env,
+        given,
+        curiosity=request.curiosity,
+        demos=request.values.get("demos"),
+        tuned=coerce("preset", bool, request.values.get("preset", True)),
+    )
+    seeds, seed = request.values.get("seeds", 1), request.values.get("seed", 0)
+    job = make_job(base, seeds=seeds, seed=seed, sweep=request.sweep)
+    _refuse_idle_settings(request, job, base, given)
+    return job
+
+
+def as_text(job: Job) -> str:
+    """Write out everything that reproduces the job, whatever the presets become."""
+    first = job.points[0]
+    content: dict[str, Any] = {"format": FORMAT, "preset": False}
+    content |= {"seeds": job.seeds, "seed": job.first_seed}
+    if first.demos is not None:
+        content["demos"] = DEMOS
+    for key, value in job.fixed_settings().items():
+        *tables, name = key.split(".")
+        table = content
+        for part in tables:
+            table = table.setdefault(part, {})
+        table[name] = _stored(value)
+    if first.curiosity is not None:
+        content.setdefault("curiosity", {})
+    if job.sweep:
+        content["sweep"] = _stored(job.sweep)
+    return tomli_w.dumps(content)
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    try:
+        raw = path.read_bytes()
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
+    except OSError as error:
+        inside = path / "config.toml"
+        fix = f" Did you mean {inside}?" if inside.is_file() else ""
+        raise UsageError(f"Cannot read {path}: {error.strerror}.{fix}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _misspelt_top_level(key: str) -> str | None:
+    near = [] if key == "steps" else difflib.get_close_matches(key.lower(), _TOP_LEVEL, 1, 0.75)
+    return near[0] if near and near[0] != key else None
+
+
+def _with_objects(given: dict[str, Any], env: Any, network: Any) -> dict[str, Any]:
+    settings = {}
+    for key, value in given.items():
+        if key.startswith("env.") and isinstance(value, str):
+            if value.startswith("<") and value.endswith(">"):
+                if env is None:
+                    raise UsageError(
+                        f"{key} was an object, {value}, that a file cannot hold. Load this from "
+                        "Python and pass the environment again as env=..."
+                    )
+                continue
+            value = None if value == AUTO else value
+        settings[key] = value
+    if network is None:
+        return settings
+    lost = [key for key, value in given.items() if key.endswith(".path") and value[:1] == "<"]
+    for name in [key.removesuffix(".path") for key in lost] or ["agent.network"]:
+        settings = {k: v for k, v in settings.items() if not k.startswith(f"{name}.")}
+        settings[name] = network.get(name) if isinstance(network, Mapping) else network
+    return settings
+
+
+def _refuse_idle_settings(
+    request: Request, job: Job, base: Experiment, given: Mapping[str, Any]
+) -> None:
+    """A setting must have an effect at some grid point."""
+    used = {key for point in job.points for key in point.settings()}
+    idle = {key: value for key, value in given.items() if key not in used}
+    below = request.overridden
+    if below and (from_file := [k for k in idle if below.values.get(k) == request.values.get(k)]):
+        # A complete file names settings that the command line may since have switched off.
+        demos = {key: value for key, value in request.values.items() if key == "demos"}
+        build_job(dataclasses.replace(below, values=below.values | demos))
+        idle = {key: value for key, value in idle.items() if key not in from_file}
+    if idle:
+        keys.finish(keys.write_settings(base, job.grid[0]), idle)
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _stored(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_stored(item) for item in value]
+    if value is None:
+        return AUTO
+    return value if isinstance(value, bool | int | float | str) else f"<{type(value).__name__}>"

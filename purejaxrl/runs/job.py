@@ -1,0 +1,101 @@
+"""What is to be trained: the points of a grid, each on the same seeds."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.settings import AUTO, coerce
+from purejaxrl.training import keys
+from purejaxrl.training.experiment import Experiment
+
+_SEED_LIMIT = 2**32
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Job:
+    """Runs are numbered by grid point and then by seed. Without a sweep there is one point."""
+
+    points: list[Experiment]
+    sweep: dict[str, list[Any]]
+    seeds: int
+    first_seed: int
+
+    @property
+    def runs(self) -> range:
+        return range(len(self.points) * self.seeds)
+
+    @property
+    def grid(self) -> list[dict[str, Any]]:
+        return _grid(self.sweep)
+
+    def experiment(self, run: int) -> Experiment:
+        return self.points[run // self.seeds]
+
+    def seed(self, run: int) -> int:
+        return self.first_seed + run % self.seeds
+
+    def runs_of(self, point: int) -> range:
+        return range(point * self.seeds, (point + 1) * self.seeds)
+
+    def fixed_settings(self) -> dict[str, Any]:
+        """Return the settings that are not swept and have an effect at some point."""
+        # A swept network brings its own fields.
+        replaced = tuple(f"{key.removesuffix('.path')}." for key in self.sweep)
+        return {
+            key: value
+            for point in self.points
+            for key, value in point.settings().items()
+            if key not in self.sweep and not key.startswith(replaced)
+        }
+
+
+def make_job(base: Experiment, *, seeds: Any, seed: Any, sweep: Mapping[str, Any] | None) -> Job:
+    """Check the seeds and the sweep, and make and check every grid point."""
+    seeds, seed = coerce("seeds", int, seeds), coerce("seed", int, seed)
+    if seeds < 1:
+        raise UsageError(f"seeds is how many to train, and must be at least 1, not {seeds}.")
+    if not 0 <= seed <= _SEED_LIMIT - seeds:
+        raise UsageError(
+            f"Seeds must lie between 0 and {_SEED_LIMIT - 1}, but these run from {seed} to "
+            f"{seed + seeds - 1}. Choose another first seed."
+        )
+    if not isinstance(sweep, Mapping | None):
+        raise UsageError('sweep must map keys to values, as in {"agent.gamma": [0.9, 0.99]}.')
+    values = {key: _values(key, given) for key, given in keys.flatten(sweep or {}).items()}
+    return Job([base.with_settings(point) for point in _grid(values)], values, seeds, seed)
+
+
+def _grid(sweep: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values())]
+
+
+def _values(key: str, given: Any) -> list[Any]:
+    if key in ("seed", "seeds"):
+        raise UsageError(f"{key} cannot be swept. Use --seeds, or seeds= in Python.")
+    if isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
+        raise UsageError(f"The sweep of {key} needs a list of values, not {given!r}.")
+    values = [_plain(key, value) for value in given]
+    if not values:
+        raise UsageError(f"The sweep of {key} has no values.")
+    for index, value in enumerate(values):
+        if value in values[:index]:
+            raise UsageError(f"The sweep of {key} has the value {value!r} twice. Remove one.")
+    return values
+
+
+def _plain(key: str, value: Any) -> Any:
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        value = np.asarray(value).tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(key, item) for item in value]
+    if not isinstance(value, bool | int | float | str | None):
+        raise UsageError(
+            f"The sweep of {key} has a {type(value).__name__}, but can hold only numbers, text, "
+            "booleans and lists. Name a network by its import path, module:name."
+        )
+    return None if value == AUTO else value

@@ -1,0 +1,83 @@
+"""Progress on standard error: a bar on a terminal, and plain lines anywhere else."""
+
+import datetime
+import math
+import sys
+import time
+from typing import Self
+
+import rich.console
+import rich.progress
+
+_SECONDS_BETWEEN_LINES = 10.0
+
+
+class Progress:
+    """Counts environment steps over all runs. `done` were taken before this process began."""
+
+    def __init__(self, total: int, done: int, *, shown: bool):
+        self._total, self._done, self._shown = total, done, shown
+        self._timed_steps, self._seconds, self._score = 0, 0.0, math.nan
+        self._last_line = -math.inf
+        self._bar: rich.progress.Progress | None = None
+        console = rich.console.Console(stderr=True)
+        if shown and (console.is_jupyter or (sys.stderr.isatty() and console.is_interactive)):
+            self._bar = rich.progress.Progress(
+                rich.progress.SpinnerColumn(),
+                rich.progress.BarColumn(bar_width=20),
+                rich.progress.TextColumn("{task.description}", markup=False),
+                console=console,
+                transient=True,
+                refresh_per_second=4,
+                redirect_stdout=sys.stdout.isatty(),
+            )
+            self._task = self._bar.add_task("", total=total, completed=done)
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def say(self, text: str) -> None:
+        """Print a line that stays."""
+        if self._bar:
+            self._bar.console.print(text, markup=False, highlight=False, soft_wrap=True)
+        elif self._shown:
+            print(text, file=sys.stderr, flush=True)
+
+    def compiling(self) -> None:
+        if self._bar:
+            self._bar.update(self._task, description="compiling")
+        else:
+            self.say("Compiling.")
+
+    def add(self, steps: int, seconds: float) -> None:
+        """Count some training."""
+        self._done += steps
+        self._timed_steps += steps
+        self._seconds += seconds
+        self._show()
+
+    def score(self, value: float) -> None:
+        """Show the latest evaluation."""
+        self._score = value
+        self._show()
+
+    def _show(self) -> None:
+        if not self._shown or not self._timed_steps:
+            return
+        speed = self._timed_steps / self._seconds
+        left = datetime.timedelta(seconds=round((self._total - self._done) / speed))
+        parts = [f"{100 * self._done // self._total:3}%", f"{speed:,.0f} steps/s", f"{left} left"]
+        if not math.isnan(self._score):
+            parts.append(f"return {self._score:.4g}")
+        due = time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES
+        if self._bar:
+            self._bar.update(self._task, completed=self._done, description="  ".join(parts))
+        elif due and self._seconds > 1:  # The first moments say little about the speed.
+            self._last_line = time.monotonic()
+            self.say("  ".join(parts))

@@ -1,0 +1,263 @@
+"""Training driven from the host: starting a job, and taking one up again."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+import tomllib
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.runs import checkpoints, config_file, hosts, outcome, records
+from purejaxrl.runs import folder as disk
+from purejaxrl.runs.checkpoints import Position
+from purejaxrl.runs.cohorts import Programs, refitted
+from purejaxrl.runs.driver import Driver
+from purejaxrl.runs.job import Job, make_job
+from purejaxrl.runs.logs import require_tensorboard
+from purejaxrl.runs.outcome import RunResult
+from purejaxrl.runs.outputs import Callback, Outputs
+from purejaxrl.training.checks import check_experiment
+from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.plan import make_plan
+
+__all__ = ["resume", "run"]
+
+_CHECKPOINT_SECONDS = 60.0
+
+
+def run(
+    experiment: Experiment,
+    *,
+    seeds: int = 1,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    sweep: Mapping[str, Iterable[Any]] | None = None,
+    checkpoint_seconds: float = _CHECKPOINT_SECONDS,
+    progress: bool = True,
+    tensorboard: bool = False,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+) -> RunResult:
+    """Train many seeds on all devices, with progress, logs and checkpoints.
+
+    Args:
+        experiment: From `preset`.
+        seeds: How many to train. The run with seed `s` starts from `jax.random.key(s)`.
+        seed: The first of them.
+        out: A folder for the run. Without one, nothing is written.
+        sweep: Values by dotted key. Every combination is trained on every seed.
+        checkpoint_seconds: The time between checkpoints in `out`.
+        progress: Show progress, and print the result.
+        tensorboard: Also write TensorBoard events in `out`.
+        callback: Called with each row of `metrics.csv`, as a dict, when it is known.
+    """
+    check_experiment(experiment)
+    return start(
+        make_job(experiment, seeds=seeds, seed=seed, sweep=sweep),
+        out=None if out is None else Path(out).expanduser(),
+        checkpoint_seconds=checkpoint_seconds,
+        progress=progress,
+        tensorboard=tensorboard,
+        callback=callback,
+    )
+
+
+def resume(
+    folder: str | os.PathLike[str],
+    *,
+    env: Any = None,
+    network: Any = None,
+    agent: Any = None,
+    checkpoint_seconds: float | None = None,
+    progress: bool = True,
+    callback: Callable[[dict[str, Any]], object] | None = None,
+) -> RunResult:
+    """Finish a run from its last sound checkpoint. A finished run is only read.
+
+    Args:
+        folder: The `out` of a run.
+        env, network, agent: The same objects again, where they had no import path.
+        checkpoint_seconds: By default, what the run was started with.
+        progress, callback: As in `run`. The callback sees the rows after the checkpoint.
+    """
+    folder, objects = Path(folder).expanduser(), {"env": env, "network": network, "agent": agent}
+    _check_options(checkpoint_seconds, callback)
+    if not (folder / disk.CONFIG).is_file():
+        records.read(folder)  # It says what the folder is instead.
+    with _claimed(folder):
+        if hosts.on_first((folder / disk.SUMMARY).exists):
+            return _read_finished(folder, objects, progress)
+        job = config_file.build_job(config_file.read(folder / disk.CONFIG), **objects)
+        programs = Programs(job)
+        name = hosts.on_first(lambda: checkpoints.newest_sound(folder))
+        checkpoint = None if name is None else folder / disk.CHECKPOINTS / name
+        began = time.perf_counter()
+        position = _take_up(job, programs, folder, checkpoint)
+        if checkpoint_seconds is not None:
+            position.checkpoint_seconds = float(checkpoint_seconds)
+        if position.tensorboard:
+            require_tensorboard()
+        position.seconds["compile"] += time.perf_counter() - began
+        outputs = Outputs(job, folder, callback)
+        return _carry_out(job, programs, position, outputs, checkpoint, progress, "Resuming")
+
+
+def start(
+    job: Job,
+    *,
+    out: Path | None,
+    checkpoint_seconds: float,
+    progress: bool,
+    tensorboard: bool,
+    callback: Callback | None = None,
+) -> RunResult:
+    """Train a job from its beginning. Every mistake is found before the folder is made."""
+    _check_options(checkpoint_seconds, callback)
+    if tensorboard and out is None:
+        raise UsageError("tensorboard=True needs a folder to write in: pass out=...")
+    if tensorboard:
+        require_tensorboard()
+    config = config_file.as_text(job)
+    if len(set(hosts.gather(checkpoints.checksum([config, str(out)])))) > 1:
+        raise UsageError("The processes were given different runs. Give all the same arguments.")
+    if out is not None:
+        hosts.on_first(lambda: disk.check_unused(out))
+    began, programs = time.perf_counter(), Programs(job)
+    position = Position(
+        _identity(config), jax.device_count(), programs.plan(), checkpoint_seconds, tensorboard
+    )
+    position.seconds["compile"] = time.perf_counter() - began  # Planning traces the programs.
+    outputs = Outputs(job, out, callback)
+
+    def fill(folder: Path) -> None:
+        disk.check_unused(folder)
+        if (demos := job.points[0].demos) is not None:
+            from purejaxrl import data  # Table readers are slow to import.
+
+            data.write(data.from_transitions(demos), folder / config_file.DEMOS)
+            disk.sync(folder / config_file.DEMOS)
+        disk.write_atomically(folder / disk.CONFIG, config)
+
+    with _claimed(out):
+        outputs.write(fill)
+        return _carry_out(job, programs, position, outputs, None, progress, "Training")
+
+
+def _carry_out(
+    job: Job,
+    programs: Programs,
+    position: Position,
+    outputs: Outputs,
+    checkpoint: Path | None,
+    progress: bool,
+    verb: str,
+) -> RunResult:
+    folder = outputs.folder
+    names = [name for c in position.cohorts for name in programs.get(c).state_shapes.tally.names]
+    position.metric_names = position.metric_names or list(dict.fromkeys(names))
+    outputs.open(position)
+    if checkpoint is None:
+        outputs.checkpoint(position, None)
+    heading = f"{verb} {_description(job, position)}" + (f", in {folder}" if folder else "")
+    Driver(job, programs, position, outputs).train(checkpoint, heading, progress=progress)
+    curves = outputs.returns if folder is None else outcome.read_curves(folder)
+    summary = hosts.on_first(lambda: outcome.summarise(job, position, curves))
+
+    def conclude(folder: Path) -> None:
+        disk.write_atomically(folder / disk.SUMMARY, json.dumps(summary, indent=1) + "\n")
+        _tidy(folder)
+
+    outputs.write(conclude)
+    result = outcome.make_result(summary, curves, folder, outputs.policy)
+    if hosts.is_first():
+        if progress:
+            print(result, flush=True)
+        outcome.warn_of_trouble(job, position)
+    return result
+
+
+def _take_up(job: Job, programs: Programs, folder: Path, checkpoint: Path | None) -> Position:
+    identity = _identity((folder / disk.CONFIG).read_text(encoding="utf-8-sig"))
+    if checkpoint is None:
+        board = (folder / disk.TENSORBOARD).exists()
+        return Position(identity, jax.device_count(), programs.plan(), _CHECKPOINT_SECONDS, board)
+    position = checkpoints.read_position(checkpoint)
+    if position.job != identity:
+        raise UsageError(
+            f"{folder / disk.CONFIG} has changed since the run began. Put it back as it was, or "
+            "start a new run from it with `purejaxrl train --config`."
+        )
+    if position.devices != jax.device_count():
+        warnings.warn(
+            f"The run began on {position.devices} devices and goes on with {jax.device_count()}, "
+            "so its numbers may be rounded differently from here.",
+            stacklevel=3,
+        )
+        begun = [] if position.iteration is None else [refitted(position.cohorts[0])]
+        skip = {o["run"] for o in position.outcomes} | {run for c in begun for run in c.runs}
+        position.cohorts, position.devices = begun + programs.plan(skip), jax.device_count()
+    for cohort in position.cohorts:
+        programs.get(cohort)
+    return position
+
+
+def _read_finished(folder: Path, objects: dict[str, Any], progress: bool) -> RunResult:
+    curves = outcome.read_curves(folder)
+    summary = json.loads((folder / disk.SUMMARY).read_text(encoding="utf-8-sig"))
+    if hosts.is_first() and (folder / disk.CHECKPOINTS).exists():  # Killed in its last moments.
+        _tidy(folder)
+
+    def policy(run: int) -> Any:
+        job = config_file.build_job(config_file.read(folder / disk.CONFIG), **objects)
+        return Outputs(job, folder, None).policy(run)
+
+    result = outcome.make_result(summary, curves, folder, policy)
+    if progress and hosts.is_first():
+        print(f"{folder} has already finished.", file=sys.stderr)
+        print(result, flush=True)
+    return result
+
+
+def _tidy(folder: Path) -> None:
+    from purejaxrl.runs.plots import save_learning_curve  # Matplotlib is slow to import.
+
+    save_learning_curve(folder)
+    checkpoints.remove_all(folder)
+
+
+@contextlib.contextmanager
+def _claimed(folder: Path | None) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if folder is not None:
+            hosts.on_first(lambda: stack.enter_context(disk.locked(folder)))
+        yield
+
+
+def _check_options(checkpoint_seconds: Any, callback: Any) -> None:
+    is_time = isinstance(checkpoint_seconds, int | float) and checkpoint_seconds >= 0
+    if checkpoint_seconds is not None and not is_time:
+        raise UsageError(f"checkpoint_seconds must be 0 or more, not {checkpoint_seconds!r}.")
+    if callback is not None and not callable(callback):
+        raise UsageError(f"callback must be a function of one row, not {callback!r}.")
+
+
+def _identity(config: str) -> int:
+    """A checksum of the settings, which comments and line endings do not change."""
+    content = tomllib.loads(config)
+    return checkpoints.checksum([content, list(content.get("sweep", ()))])
+
+
+def _description(job: Job, position: Position) -> str:
+    settings = job.points[0].settings()
+    steps = max(make_plan(point).env_steps for point in job.points)
+    size = f"{job.seeds} seed{'s' * (job.seeds > 1)} x {steps:,} steps"
+    size = f"{len(job.points)} grid points x {size}" if job.sweep else size
+    devices = min(position.devices, max((c.width for c in position.cohorts), default=1))
+    where = f"{devices} {jax.default_backend().upper()} device{'s' * (devices > 1)}"
+    return f"{settings['agent.name']} on {settings['env.id']}: {size} on {where}"
