@@ -6,6 +6,7 @@ import click
 
 from purejaxrl.cli.collect import collect
 from purejaxrl.cli.data import data
+from purejaxrl.cli.deadend import deadend
 from purejaxrl.cli.evaluate import evaluate
 from purejaxrl.cli.listing import listing
 from purejaxrl.cli.report import report
@@ -27,6 +28,7 @@ cli.add_command(listing)
 cli.add_command(report)
 cli.add_command(data)
 cli.add_command(collect)
+cli.add_command(deadend)
 
 
 def main() -> None:

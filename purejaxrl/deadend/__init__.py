@@ -1,3 +1,11 @@
-"""Dead-end discovery."""
+"""Dead-end discovery (Fatemi 2021): `fit` a model to trajectories, then `flag` their steps.
 
-__all__: list[str] = []
+This is a research tool. It is not for clinical decisions.
+"""
+
+from purejaxrl.deadend._fitting import fit
+from purejaxrl.deadend._flags import flag
+from purejaxrl.deadend._model import Model
+from purejaxrl.deadend._storage import load
+
+__all__ = ["Model", "fit", "flag", "load"]

@@ -1,0 +1,123 @@
+"""`purejaxrl deadend fit` and `purejaxrl deadend flag`."""
+
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from purejaxrl.cli.data import reading_options
+from purejaxrl.cli.startup import prepare_jax
+from purejaxrl.core.errors import UsageError, unknown_name
+
+__all__ = ["deadend"]
+
+_PATH = click.Path(path_type=Path)
+_USUAL_SEEDS = 4
+
+
+def _threshold_options(red: str, yellow: str) -> Callable[[Any], Any]:
+    def option(name: str, text: str) -> Any:
+        return click.option(name, type=float, nargs=2, metavar="D R", help=text)
+
+    add_red = option("--red", f"Red where both values are below these.  [default: {red}]")
+    add_yellow = option("--yellow", f"Else yellow where at most these.  [default: {yellow}]")
+    return lambda command: add_red(add_yellow(command))
+
+
+@click.group()
+def deadend() -> None:
+    """Find the states from which a bad outcome can no longer be avoided.
+
+    This is a research tool, not for clinical decisions.
+    """
+
+
+@deadend.command()
+@click.argument("file", type=_PATH)
+@click.option("--out", metavar="DIR", type=_PATH, required=True, help="The folder to write.")
+@click.option(
+    "--encoder",
+    type=click.Choice(["none", "gru"]),
+    help="With gru, build each state from the trajectory so far.  [default: none]",
+)
+@click.option(
+    "--seeds", metavar="N", type=int, help=f"The size of the ensemble.  [default: {_USUAL_SEEDS}]"
+)
+@click.option("--seed", metavar="S", type=int, help="Fixes the split and training.  [default: 0]")
+@click.option("--updates", metavar="N", type=int, help="Gradient steps.  [default: 20000]")
+@_threshold_options("-0.25 0.75", "-0.15 0.85")
+@click.option(
+    "--set",
+    "assignments",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Any other setting, such as batch_size=256; docs/deadends.md lists them. Repeatable.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace an earlier fit in DIR.")
+@click.option("--quiet", is_flag=True, help="Show no progress.")
+@reading_options
+def fit(
+    file: Path,
+    out: Path,
+    assignments: tuple[str, ...],
+    overwrite: bool,
+    quiet: bool,
+    reading: dict[str, Any],
+    **named: Any,
+) -> None:
+    """Fit a model to the trajectories in FILE, and report on it.
+
+    Actions are 0, 1, 2 and so on. The reward is 0, but on a trajectory's last row it is -1 for
+    the bad outcome and +1 for the good one. DIR gets model.npz, report.html and split.csv.
+    """
+    settings = _settings(named, assignments)
+    prepare_jax(runs=named["seeds"] or _USUAL_SEEDS)
+    from purejaxrl.core.settings import declared_settings
+    from purejaxrl.deadend import fit as fit_model
+    from purejaxrl.deadend._config import Config
+
+    for name in settings.keys() - declared_settings(Config).keys():
+        raise unknown_name("setting", name, declared_settings(Config))
+    fit_model(file, out=out, overwrite=overwrite, progress=not quiet, **settings, **reading)
+    click.echo(f"Wrote the model to {out}. Read {out / 'report.html'} before using its flags.")
+
+
+@deadend.command()
+@click.argument("model", metavar="DIR", type=_PATH)
+@click.argument("file", type=_PATH)
+@click.option(
+    "--out", metavar="FLAGS", type=_PATH, required=True, help="The .csv or .parquet file to write."
+)
+@_threshold_options("the model's", "the model's")
+@click.option("--overwrite", is_flag=True, help="Replace FLAGS if it exists.")
+@reading_options
+def flag(model: Path, file: Path, out: Path, reading: dict[str, Any], **options: Any) -> None:
+    """Write the values and the flag of every row of FILE, in its order.
+
+    DIR is a folder that `fit` wrote. FILE is read with the options that `fit` was given, unless
+    you give others. Its trajectories need not be over.
+    """
+    prepare_jax()
+    from purejaxrl.deadend import flag as flag_rows
+
+    flags = flag_rows(model, file, out=out, **options, **reading)["flag"]
+    red, yellow = ((flags == colour).sum() for colour in ("red", "yellow"))
+    click.echo(f"Wrote {out}: of {len(flags):,} rows, {red:,} are red and {yellow:,} yellow.")
+
+
+def _settings(named: dict[str, Any], assignments: tuple[str, ...]) -> dict[str, Any]:
+    settings = {name: value for name, value in named.items() if value is not None}
+    for assignment in assignments:
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, such as batch_size=256, not {assignment!r}.")
+        if key in settings:
+            raise UsageError(f"{key} is set twice. Keep one.")
+        try:
+            values = tomllib.loads(f"values = [{text}]")["values"]
+            settings[key] = values[0] if len(values) == 1 else values or text
+        except tomllib.TOMLDecodeError:
+            settings[key] = text
+    return settings

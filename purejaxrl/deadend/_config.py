@@ -1,0 +1,79 @@
+"""The settings of `fit`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from purejaxrl.agents import bounded_q
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.settings import Settings, inactive_error, is_active, setting, validate
+from purejaxrl.networks.torso import Torso
+from purejaxrl.training.keys import write_group
+
+SIDES = {"d": "negative", "r": "positive"}
+NAMES = {"d": "D-network", "r": "R-network", "encoder": "encoder"}
+_GRU = ("encoder", "gru")
+
+
+class Config(Settings):
+    """Everything that `fit` can be told, apart from how to read the file."""
+
+    seeds: int = setting(4, "Pairs of D- and R-networks in the ensemble.", low=1, high=1024)
+    seed: int = setting(0, "Fixes the split and all training.", low=0, high=2**31 - 1)
+    validation_share: float = setting(0.05, "Trajectories kept for validation.", low=0, high=1)
+    test_share: float = setting(0.15, "Trajectories kept for the report.", low=0, high=1)
+    updates: int = setting(20_000, "Gradient steps of each network.", low=1, high=2**31 - 1)
+    batch_size: int = setting(128, "Rows in a batch.", low=1)
+    bad_rows: int = setting(2, "Rows of a batch that are drawn from bad endings alone.", low=0)
+    reweight: bool = setting(True, "Weight the rows so that bad_rows adds no bias.")
+    min_action_count: int = setting(1, "Leave out actions with fewer training rows.", low=1)
+    hidden_sizes: tuple[int, ...] = setting((64, 64), "Units in each hidden layer.", low=1)
+    dueling: bool = setting(True, "Split Q into a value and centred advantages.")
+    double: bool = setting(True, "Choose the next action with the online network.")
+    optimizer: str = setting("adam", "The optimiser.", choices=("adam", "amsgrad", "rmsprop"))
+    learning_rate: float = setting(2e-3, "The step size at the start.", above=0)
+    learning_rate_decay: float = setting(1.0, "The share of it lost by the end.", low=0, high=1)
+    target_period: int = setting(100, "Updates between copies to the target network.", low=1)
+    encoder: str = setting("none", "What builds a state from history.", choices=("none", "gru"))
+    encoder_size: int = setting(64, "Units in the GRU.", low=1, needs=_GRU)
+    encoder_updates: int = setting(2000, "Its gradient steps.", low=1, high=2**31 - 1, needs=_GRU)
+    encoder_window: int = setting(32, "Steps that it is trained over at once.", low=2, needs=_GRU)
+    red: tuple[float, ...] = setting((-0.25, 0.75), "Red where D and R are below these.")
+    yellow: tuple[float, ...] = setting((-0.15, 0.85), "Yellow where they are at most these.")
+
+    def check(self, prefix: str) -> None:
+        """Refuse settings that are wrong only together."""
+        if self.validation_share + self.test_share >= 1:
+            raise UsageError("validation_share and test_share leave nothing to train on.")
+        if self.bad_rows >= self.batch_size:
+            raise UsageError(f"bad_rows must be below batch_size ({self.batch_size}).")
+        if not (self.reweight or self.bad_rows):
+            raise UsageError("reweight has no effect unless bad_rows is above 0.")
+        for name, pair in (("red", self.red), ("yellow", self.yellow)):
+            if len(pair) != 2 or not -1 <= pair[0] <= 0 <= pair[1] <= 1:
+                raise UsageError(
+                    f"{name} must be two thresholds, D in [-1, 0] and then R in [0, 1], not {pair}."
+                )
+
+    def agent(self, side: str) -> bounded_q.Config:
+        """Return the settings of the D-network (`d`) or the R-network (`r`)."""
+        return bounded_q.Config(
+            side=SIDES[side],
+            network=Torso(hidden_sizes=self.hidden_sizes),
+            dueling=self.dueling,
+            double=self.double,
+            optimizer=self.optimizer,
+            learning_rate=self.learning_rate,
+            learning_rate_decay=self.learning_rate_decay,
+            schedule_updates=float(self.updates),
+            target_period=self.target_period,
+        )
+
+
+def changed(config: Config, settings: Mapping[str, Any]) -> Config:
+    """Return `config` with `settings`, or say which of them is wrong."""
+    config = write_group(config, settings, "")
+    validate(config)
+    for name in settings:
+        if not is_active(config, name):
+            raise inactive_error(config, name, "")
+    return config

@@ -1,0 +1,47 @@
+"""What the training part says about each feature: how to scale it, and how to fill it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_TAIL_PERCENT = 0.5
+_FURTHEST = 10.0
+
+
+class Features(NamedTuple):
+    """One float64 per feature in each array. `scale` is 0 for a feature that never varied."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    mean: np.ndarray
+    median: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def scaled(self, observation: np.ndarray) -> np.ndarray:
+        """Return standard scores, kept within ±10. A feature that never varied is always 0."""
+        factor = np.divide(1, self.scale, out=np.zeros_like(self.scale), where=self.scale > 0)
+        with np.errstate(over="ignore"):
+            scores = np.asarray(observation, np.float32) - self.centre.astype(np.float32)
+            np.multiply(scores, factor, out=scores, casting="same_kind")
+        return np.clip(scores, -_FURTHEST, _FURTHEST, out=scores)
+
+    def far_outside(self, observation: np.ndarray) -> np.ndarray:
+        """Tell which values lie beyond the training range by more than its width."""
+        width = self.high - self.low
+        return (observation < self.low - width) | (observation > self.high + width)
+
+
+def measure(observation: np.ndarray) -> Features:
+    """Describe the features of the training rows."""
+    return Features(*np.array([_measure_one(column) for column in observation.T]).T)
+
+
+def _measure_one(column: np.ndarray) -> tuple[float, ...]:
+    column = column.astype(np.float64)
+    low, bottom, median, top, high = np.percentile(
+        column, [0, _TAIL_PERCENT, 50, 100 - _TAIL_PERCENT, 100]
+    )
+    # A few wild values must not flatten the rest, unless they are all the variation there is.
+    body = np.clip(column, bottom, top) if bottom < top else column
+    return body.mean(), body.std() * (low < high), column.mean(), median, low, high

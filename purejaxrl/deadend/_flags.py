@@ -1,0 +1,115 @@
+"""`flag`: the values and the flag of every row."""
+
+import csv
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from purejaxrl.core.errors import UsageError, unknown_name
+from purejaxrl.core.text import safe_cell
+from purejaxrl.data import Dataset
+from purejaxrl.deadend._config import Config, changed
+from purejaxrl.deadend._encoder import NO_ACTION
+from purejaxrl.deadend._model import Model
+from purejaxrl.deadend._sources import READING, read_to_flag, warn
+from purejaxrl.deadend._storage import check_writable, load, replacing
+
+_COLUMNS = [f"{kind}_{side}" for kind in ("value", "action_value", "spread") for side in "dr"]
+
+
+def flag(
+    model: Model | str | os.PathLike[str],
+    source: Any,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    red: Sequence[float] | None = None,
+    yellow: Sequence[float] | None = None,
+    **reading: Any,
+) -> pd.DataFrame:
+    """Return one row for each row of `source`, in its order, with values and a flag.
+
+    A row's values depend only on it and on earlier rows of its trajectory, which need not be over.
+
+    Args:
+        model: A model, or where to `load` one from.
+        source: A `Dataset`, or whatever `purejaxrl.data.read` takes.
+        out: A `.csv` or `.parquet` file to write the table to as well.
+        overwrite: Replace `out` if it exists.
+        red, yellow: Thresholds (D, R) in place of the model's.
+        **reading: Options of `purejaxrl.data.read`, in place of those that `fit` was given.
+    """
+    for name in reading.keys() - set(READING):
+        raise unknown_name("option", name, [*READING, "out", "overwrite", "red", "yellow"])
+    path = None if out is None else _destination(out, source, overwrite)
+    model = model if isinstance(model, Model) else load(model)
+    thresholds = {name: x for name, x in (("red", red), ("yellow", yellow)) if x is not None}
+    config = changed(model._config, thresholds)
+    dataset = read_to_flag(model, source, reading)
+    unknown = model._action_index(dataset.action) == NO_ACTION
+    if unknown.any():
+        warn(
+            f"{np.count_nonzero(unknown):,} rows take an action that the model has no values for, "
+            f"such as {dataset.action[unknown][0]}. Their action values are empty."
+        )
+    table = pd.DataFrame(dataset.labels() | row_values(model, dataset, config))
+    table = table.take(np.argsort(dataset.position)).reset_index(drop=True)
+    if path is not None:
+        write_table(table, path)
+    return table
+
+
+def row_values(model: Model, dataset: Dataset, config: Config) -> dict[str, np.ndarray]:
+    """Return the columns of values and the flag, in the dataset's order."""
+    action = model._action_index(dataset.action)
+    values = np.full((len(_COLUMNS), dataset.num_rows), np.nan, np.float32)
+    for rows, q in model._q_blocks(model._states(dataset)):
+        ordered, count = np.sort(q), q.shape[-1]
+        medians = (ordered[..., (count - 1) // 2] + ordered[..., count // 2]) / 2
+        taken = q[:, :, np.arange(q.shape[2]), action[rows]].mean(1)
+        values[0:2, rows] = medians.mean(1)
+        values[2:4, rows] = np.where(action[rows] == NO_ACTION, np.nan, taken)
+        if config.seeds > 1:
+            values[4:6, rows] = medians.std(1, ddof=1)
+    return dict(zip(_COLUMNS, values, strict=True)) | {"flag": colours(*values[:2], config)}
+
+
+def colours(value_d: np.ndarray, value_r: np.ndarray, config: Config) -> np.ndarray:
+    """Return `red`, `yellow` or `none` for each state. Both networks must agree."""
+    red = (value_d < config.red[0]) & (value_r < config.red[1])
+    yellow = (value_d <= config.yellow[0]) & (value_r <= config.yellow[1])
+    return np.array(["none", "yellow", "red"], object)[np.where(red, 2, yellow)]
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write a table whose `traj` column holds users' ids."""
+    with replacing(path) as partial:
+        if path.suffix.lower() == ".parquet":
+            table.to_parquet(partial, index=False)
+            return
+        safe = {name: safe_cell(name) for name in table["traj"].unique()}
+        # Quotes keep an id in one cell for a spreadsheet that splits at semicolons or tabs.
+        plain = not set("".join(safe)) & set(";\t\r")
+        table.assign(traj=table["traj"].map(safe)).to_csv(
+            partial,
+            index=False,
+            lineterminator="\n",
+            quoting=csv.QUOTE_MINIMAL if plain else csv.QUOTE_ALL,
+        )
+
+
+def _destination(out: str | os.PathLike[str], source: Any, overwrite: bool) -> Path:
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise UsageError(f"Cannot tell the format of {path}. End it in .csv or .parquet.")
+    if (
+        isinstance(source, str | os.PathLike)
+        and path.resolve() == Path(source).expanduser().resolve()
+    ):
+        raise UsageError(f"{path} is the file being flagged. Choose another --out.")
+    check_writable(path, overwrite)
+    return path

@@ -1,0 +1,120 @@
+"""Read what `fit` and `flag` are given, and carry the layout from one to the other."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from purejaxrl import data
+from purejaxrl.core.errors import UsageError
+from purejaxrl.data import Dataset, DataWarning
+from purejaxrl.data._options import FILLS, Options, checked_options, flag
+from purejaxrl.data._table import listed
+from purejaxrl.deadend._model import Model
+
+# The kind of action and the range of rewards are the method's, not the user's to choose.
+READING = tuple(f.name for f in dataclasses.fields(Options) if f.name != "reward_range")
+# A later file may lack the columns of endings, or be saved another way.
+_OF_ONE_FILE = (
+    *("terminated_column", "truncated_column", "next_columns", "last_row"),
+    *("decimal", "encoding"),
+)
+_ORDERS = {"step_column", "rows_in_order"}
+_HOLE = np.float32(-2.5e38)
+
+
+def warn(message: str) -> None:
+    """Warn of something that makes the values doubtful."""
+    warnings.warn(message, DataWarning, stacklevel=3)
+
+
+def remembered(reading: dict[str, Any]) -> dict[str, Any]:
+    """Return the options that a model keeps, as plain values. A separator is detected anew."""
+    options = checked_options(reading)
+    kept = {name: getattr(options, name) for name in reading if name != "separator"}
+    return {
+        name: list(x) if isinstance(x, Iterable) and not isinstance(x, str) else x
+        for name, x in kept.items()
+        if x is not None
+    }
+
+
+def read_to_fit(source: Any, reading: dict[str, Any]) -> Dataset:
+    """Read trajectories with discrete actions and rewards in [−1, 1]."""
+    if isinstance(source, Dataset):
+        dataset = _as_given(source, reading)
+        if np.abs(dataset.reward).max(initial=0) > 1:
+            raise UsageError("Rewards must be from -1 (a bad outcome) to 1. Rescale them.")
+        return dataset
+    return _read(source, reading | {"reward_range": (-1, 1)})
+
+
+def read_to_flag(model: Model, source: Any, given: dict[str, Any]) -> Dataset:
+    """Read trajectories, finished or not, laid out as the model's were unless `given` differs."""
+    if isinstance(source, Dataset):
+        dataset = _as_given(source, given).with_features(model.feature_names)
+    else:
+        replaced = _ORDERS if given.keys() & _ORDERS else set()
+        kept = {name: x for name, x in model._reading.items() if name not in {*given, *replaced}}
+        fill = (kept | given).get("fill")
+        # The reader would fill from this file's other rows; holes are marked and filled here.
+        given = given | {"fill": float(_HOLE)} if fill in FILLS else given
+        dataset = _read_leniently(source, kept, given).with_features(model.feature_names)
+        if fill in FILLS:
+            _fill(dataset, model, fill)
+    far = model._features.far_outside(dataset.observation)
+    if names := [model.feature_names[index] for index in np.flatnonzero(far.any(0))]:
+        warn(
+            f"{np.count_nonzero(far.any(1)):,} rows have values of {listed(names)} far outside "
+            "those that the model was trained on, so their flags mean little. Check the units."
+        )
+    return dataset
+
+
+def _as_given(dataset: Dataset, reading: dict[str, Any]) -> Dataset:
+    if reading:
+        raise UsageError(f"A Dataset is already read, so {next(iter(reading))} has no effect.")
+    if not dataset.num_rows:
+        raise UsageError("The Dataset has no rows.")
+    if dataset.num_actions is None:
+        raise _needs_discrete_actions()
+    return dataset
+
+
+def _needs_discrete_actions() -> UsageError:
+    return UsageError("Dead-end discovery needs discrete actions. Bin them, and number the bins.")
+
+
+def _read(source: Any, options: dict[str, Any]) -> Dataset:
+    if options.get("action_kind") == "continuous":
+        raise _needs_discrete_actions()
+    return data.read(
+        source, **(options | {"action_kind": options.get("action_kind") or "discrete"})
+    )
+
+
+def _read_leniently(source: Any, kept: dict[str, Any], given: dict[str, Any]) -> Dataset:
+    """Drop each remembered option about one file that the reader's refusal names."""
+    try:
+        with warnings.catch_warnings():
+            # Flags depend on neither rewards nor endings, which may not be known yet.
+            warnings.filterwarnings("ignore", ".*(missing rewards|rewards are dense)", DataWarning)
+            return _read(source, {"fill_reward": 0} | kept | given)
+    except UsageError as error:
+        blamed = [name for name in _OF_ONE_FILE if name in kept and flag(name) in str(error)]
+        if not blamed:
+            raise
+    return _read_leniently(source, {n: x for n, x in kept.items() if n not in blamed}, given)
+
+
+def _fill(dataset: Dataset, model: Model, how: str) -> None:
+    """Fill the marked holes in place, from the trajectory's past or from the training part."""
+    typical = model._features.mean if how == "mean" else model._features.median
+    first = np.roll(dataset.terminated | dataset.truncated, 1)
+    for values, fallback in zip(dataset.observation.T, typical, strict=True):
+        if how == "previous":
+            sources = np.where((values != _HOLE) | first, np.arange(len(values)), 0)
+            values[:] = values[np.maximum.accumulate(sources)]
+        values[values == _HOLE] = fallback
