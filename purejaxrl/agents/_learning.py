@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import struct
+from jax.flatten_util import ravel_pytree
 
 from purejaxrl.agents._config import LearningConfig
 from purejaxrl.core.agent import check_actions
@@ -96,7 +97,7 @@ def _direction(config: LearningConfig) -> optax.GradientTransformation:
 
 def new_optimizer(config: LearningConfig, params: PyTree) -> PyTree:
     """Return the optimiser's state for `params`."""
-    return _direction(config).init(params)
+    return _direction(config).init(ravel_pytree(params)[0])
 
 
 def _step(
@@ -105,8 +106,11 @@ def _step(
     config = state.config
     rate = config.learning_rate if rate is None else rate
     rate = rate * (1 - config.learning_rate_decay * progress(state))
-    direction, opt_state = _direction(config).update(grads, opt_state, params)
-    return jax.tree.map(lambda value, slope: value - rate * slope, params, direction), opt_state
+    # One vector for all leaves takes a third of the kernels, to compile and to launch.
+    slopes, unravel = ravel_pytree(jax.lax.optimization_barrier(grads))
+    direction, opt_state = _direction(config).update(slopes, opt_state, ravel_pytree(params)[0])
+    change = unravel(jax.lax.optimization_barrier(rate * direction))
+    return jax.tree.map(jnp.subtract, params, change), opt_state
 
 
 def descend(state: S, grads: PyTree) -> S:

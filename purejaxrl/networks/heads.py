@@ -68,6 +68,8 @@ class SquashedPolicy(nn.Module):
     @nn.compact
     def __call__(self, features: jax.Array) -> SquashedGaussian:
         mean, log_std = jnp.split(Dense(2 * self.size, scale=_POLICY_SCALE)(features), 2, axis=-1)
+        # Else XLA repeats the gradient of the loss inside that of the split, unvectorised.
+        mean, log_std = jax.lax.optimization_barrier((mean, log_std))
         return SquashedGaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from purejaxrl.core.errors import UsageError
 from purejaxrl.networks.products import (
     KERNEL_SIZE,
+    column_means,
     column_product,
     conv_as_product,
     native_conv,
@@ -81,6 +82,19 @@ class Conv(nn.Module):
         images = images.transpose(SWAP_BATCH_AND_CHANNELS)
         y = jax.lax.platform_dependent(images, kernel, cpu=conv_as_product, default=native_conv)
         return (y + bias[:, None, None, None]).transpose(SWAP_BATCH_AND_CHANNELS)
+
+
+class LayerNorm(nn.Module):
+    """`flax.linen.LayerNorm`, with its parameters, over the first axis."""
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, (len(x),))
+        bias = self.param("bias", nn.initializers.zeros, (len(x),))
+        centred = x.reshape(len(x), -1)
+        centred -= column_means(centred)
+        scores = centred * jax.lax.rsqrt(column_means(centred**2) + 1e-6)
+        return (scores * scale[:, None] + bias[:, None]).reshape(x.shape)
 
 
 @jax.custom_jvp

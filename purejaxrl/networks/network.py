@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree, Spec, blank_observation, leading_shape
-from purejaxrl.core.trees import merge_leading, reset_where
+from purejaxrl.core.trees import merge_leading, reset_where, take
 from purejaxrl.networks.heads import Linear
 from purejaxrl.networks.layers import Dense
 from purejaxrl.networks.torso import Torso, as_floats
@@ -133,7 +133,10 @@ class Critics:
     def __call__(self, params: PyTree, observation: PyTree, action: jax.Array) -> jax.Array:
         """Return outputs shaped [critics, batch, ...]."""
         floats = as_floats(self.spec, observation)
-        return jax.vmap(lambda one: self._module.apply({"params": one}, floats, action))(params)
+        # One after another: on a CPU that stays in cache, where a batched product does not.
+        count = len(jax.tree.leaves(params)[0])
+        each = ({"params": take(params, index)} for index in range(count))
+        return jnp.stack([self._module.apply(one, floats, action) for one in each])
 
     @property
     def _module(self) -> nn.Module:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 KERNEL_SIZE = 3
 _FEWEST_COLUMNS = 32
+_NARROW = 8
 
 
 def prefers_columns(examples: int) -> bool:
@@ -17,28 +18,43 @@ def prefers_columns(examples: int) -> bool:
     return examples >= _FEWEST_COLUMNS
 
 
-def transposed(matrix: jax.Array) -> jax.Array:
-    """Transpose for real: on a CPU, keep XLA from folding this back into a product."""
+def laid_out(array: jax.Array) -> jax.Array:
+    """On a CPU, have XLA really store `array` in this order, not fold it into what reads it."""
     flat = jax.lax.platform_dependent(
-        matrix.T.reshape(-1), cpu=jax.lax.optimization_barrier, default=lambda same: same
+        array.reshape(-1), cpu=jax.lax.optimization_barrier, default=lambda same: same
     )
-    return flat.reshape(matrix.shape[::-1])
+    return flat.reshape(array.shape)
 
 
 @jax.custom_vjp
 def column_product(kernel: jax.Array, columns: jax.Array) -> jax.Array:
     """Return kernelᵀ · columns."""
-    return transposed(kernel) @ columns
+    return laid_out(kernel.T) @ columns
 
 
 def _column_product_backward(
     saved: tuple[jax.Array, jax.Array], slope: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     kernel, columns = saved
+    if len(slope) <= _NARROW:  # Else the whole loss is recomputed for every input of the layer.
+        slope = laid_out(slope)
     return jax.lax.dot_general(columns, slope, (((1,), (1,)), ((), ()))), kernel @ slope
 
 
 column_product.defvjp(lambda *inputs: (column_product(*inputs), inputs), _column_product_backward)
+
+
+def column_means(columns: jax.Array) -> jax.Array:
+    """Return each column's mean in all of its rows. As products, it and its gradient are fast."""
+
+    def as_products(columns: jax.Array) -> jax.Array:
+        ones = jnp.ones((len(columns), 1), columns.dtype)
+        return column_product(ones.T, column_product(ones / len(columns), columns))
+
+    def plainly(columns: jax.Array) -> jax.Array:
+        return jnp.broadcast_to(columns.mean(axis=0, keepdims=True), columns.shape)
+
+    return jax.lax.platform_dependent(columns, cpu=as_products, default=plainly)
 
 
 def native_conv(images: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -50,7 +66,7 @@ def native_conv(images: jax.Array, kernel: jax.Array) -> jax.Array:
 def conv_as_product(images: jax.Array, kernel: jax.Array) -> jax.Array:
     """The same as shifted slices and one product: on a CPU, XLA's own is slow inside loops."""
     height, width = (size - KERNEL_SIZE + 1 for size in images.shape[1:3])
-    images, offsets = jax.lax.optimization_barrier(images), range(KERNEL_SIZE)
+    images, offsets = laid_out(images), range(KERNEL_SIZE)
     slices = [images[:, i : i + height, j : j + width] for i in offsets for j in offsets]
     kernel = kernel.reshape(-1, kernel.shape[-1])
     patches = jnp.concatenate(slices).reshape(len(kernel), -1)

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import ArraySpec, PyTree, Spec
-from purejaxrl.networks.layers import SWAP_BATCH_AND_CHANNELS, Conv, Dense, relu
-from purejaxrl.networks.products import KERNEL_SIZE, prefers_columns, transposed
+from purejaxrl.networks.layers import SWAP_BATCH_AND_CHANNELS, Conv, Dense, LayerNorm, relu
+from purejaxrl.networks.products import KERNEL_SIZE, laid_out, prefers_columns
 
 _ACTIVATIONS = {"relu": relu, "tanh": nn.tanh, "elu": nn.elu, "gelu": nn.gelu, "silu": nn.silu}
 
@@ -40,7 +40,7 @@ class Torso(nn.Module):
     def _flatten(self, x: jax.Array, columns: bool) -> jax.Array:
         if not (is_image(x.shape[1:]) and self.channels):
             x = x.reshape(len(x), -1)
-            return transposed(x) if columns else x
+            return laid_out(x.T) if columns else x
         for filters in self.channels:
             # XLA cancels these transposes against those inside Conv and of the next layer.
             maps = self._activate(Conv(filters)(x).transpose(SWAP_BATCH_AND_CHANNELS), 0)
@@ -50,7 +50,7 @@ class Torso(nn.Module):
 
     def _activate(self, x: jax.Array, axis: int) -> jax.Array:
         if self.layer_norm:
-            x = nn.LayerNorm(reduction_axes=axis, feature_axes=axis)(x)
+            x = LayerNorm()(x) if axis == 0 else nn.LayerNorm()(x)
         return _ACTIVATIONS[self.activation](x)
 
 

@@ -11,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 from purejaxrl.core.agent import Metrics
 from purejaxrl.core.spec import PyTree
+from purejaxrl.core.trees import take
 from purejaxrl.training import loop
 from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.loop import RunState
@@ -137,6 +138,8 @@ class Program:
                 return one(experiment, seed, *state, *shared)
 
             axes = tuple(_run_axes(part) for part in state)
+            if len(inputs.seeds) == 1:  # A batch axis of one only hinders XLA's vectoriser.
+                return take(run(*take((inputs.varying, inputs.seeds, state), 0)), None)
             state = tuple(_unbatch_clocks(part) for part in state)
             return jax.vmap(run, (0, 0, axes))(inputs.varying, inputs.seeds, state)
 
