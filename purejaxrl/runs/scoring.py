@@ -1,9 +1,10 @@
 """Scoring the policies of a run folder on fresh episodes."""
 
 import dataclasses
+import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ import jax
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.settings import AUTO
 from purejaxrl.envs.adapter import Env
 from purejaxrl.envs.make import make_env
-from purejaxrl.runs import records
+from purejaxrl.runs import config_file, records
 from purejaxrl.runs.collect import fresh_key
 from purejaxrl.runs.policy import Policy
+from purejaxrl.runs.statistics import interquartile_mean
 from purejaxrl.training.evaluation import episode_returns
 
 _MOST_ENVS = 1024
@@ -35,8 +38,28 @@ class SavedRun:
 
     def open(self, options: Mapping[str, Any]) -> tuple[Policy, Env]:
         """Return its policy, and its environment with some `options` changed."""
-        env = make_env(self.env_id, **{**self.env_options, **options})
+        options = {**self.env_options, **options}
+        for key, value in options.items():
+            if isinstance(value, str) and value.startswith("<") and value.endswith(">"):
+                raise UsageError(
+                    f"env.{key} was an object, {value}, that a file cannot hold. Give it with "
+                    "--set, or load the policy from Python."
+                )
+        env = make_env(self.env_id, **{k: None if x == AUTO else x for k, x in options.items()})
         return Policy.load(self.folder, run=self.number, spec=env.spec), env
+
+    def score(self, options: Mapping[str, Any], episodes: int, seed: int) -> dict[str, Any]:
+        """Return its row of `eval --json`. None stands where there is no number."""
+        numbers = dict.fromkeys(("mean", "standard_error", "min", "max"), math.nan)
+        if not self.diverged:  # Such a policy still picks actions, but its score means nothing.
+            returns = play(*self.open(options), episodes, seed)
+            error = returns.std(ddof=1) / math.sqrt(episodes) if episodes > 1 else math.nan
+            numbers = dict(
+                zip(numbers, (returns.mean(), error, returns.min(), returns.max()), strict=True)
+            )
+        row = {"run": self.number, "seed": self.seed, "swept": self.swept}
+        row |= {"diverged": self.diverged}
+        return row | {name: float(x) if math.isfinite(x) else None for name, x in numbers.items()}
 
 
 def saved_runs(folder: Path, only: int | None = None) -> list[SavedRun]:
@@ -44,8 +67,9 @@ def saved_runs(folder: Path, only: int | None = None) -> list[SavedRun]:
     if folder.is_file():
         raise UsageError(f"{folder} is a file. Give the run folder, which names the environment.")
     runs: list[SavedRun] = []
-    for point in records.read(folder).points:
-        options = {k[4:]: x for k, x in point.settings.items() if k.startswith("env.")}
+    points, fixed = records.read(folder).points, config_file.read(folder / "config.toml").values
+    for point in points:
+        options = {k[4:]: x for k, x in (fixed | point.swept).items() if k.startswith("env.")}
         name, first = options.pop("id"), point.settings["seed"]
         for seed in range(first, first + point.settings["seeds"]):
             diverged = seed in point.diverged
@@ -59,7 +83,7 @@ def saved_runs(folder: Path, only: int | None = None) -> list[SavedRun]:
     return runs
 
 
-def score(policy: Policy, env: Env, episodes: int, seed: int) -> np.ndarray:
+def play(policy: Policy, env: Env, episodes: int, seed: int) -> np.ndarray:
     """Return the return of each episode. A seed gives every policy the same first states."""
     calls = math.ceil(episodes / _MOST_ENVS)
     width = math.ceil(episodes / calls)
@@ -71,6 +95,22 @@ def score(policy: Policy, env: Env, episodes: int, seed: int) -> np.ndarray:
 @jax.jit(static_argnames="episodes")
 def _returns(policy: Policy, env: Env, key: jax.Array, episodes: int) -> jax.Array:
     return episode_returns(policy._actor(), env, key, episodes)
+
+
+def summaries(rows: list[dict[str, Any]]) -> Iterator[str]:
+    """Yield a line for each grid point that has several seeds."""
+    for swept, group in itertools.groupby(rows, lambda row: row["swept"]):
+        means = [row["mean"] for row in group]
+        scored = [mean for mean in means if mean is not None]
+        if len(scored) > 1:
+            label = f"{records.describe(swept)}: " if swept else ""
+            left_out = len(means) - len(scored)
+            yield (
+                f"{label}mean {np.mean(scored):.5g}, interquartile mean "
+                f"{interquartile_mean(scored):.5g}, over {len(scored)} seeds"
+                + f", without the {left_out} that gave no score"
+                * bool(left_out)
+            )
 
 
 def warn_of_differences(source: Path, number: int, env_id: str, options: Mapping[str, Any]) -> None:
