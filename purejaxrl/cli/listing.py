@@ -79,7 +79,8 @@ def _settings(agent: str, env: str | None) -> None:
 def _described(group: Any, prefix: str) -> Iterator[tuple[str, Any, str]]:
     from purejaxrl.core.settings import declared_settings, has_rules
 
-    for name, (_, rule) in declared_settings(type(group)).items():
+    kind: Any = type(group)
+    for name, (_, rule) in declared_settings(kind).items():
         value, text = getattr(group, name), rule.help
         if has_rules(value):
             yield from _described(value, f"{prefix}{name}.")

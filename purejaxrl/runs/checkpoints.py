@@ -123,9 +123,8 @@ def restore(path: Path, shapes: RunState) -> RunState:
     def leaf(where: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
         array = arrays.pop(_name(where)) if like.size else np.zeros(like.shape, like.dtype)
         if isinstance(array, np.ndarray):
-            source, picks = array, np.minimum(np.arange(rows), len(array) - 1)
-            shape = (rows, *array.shape[1:])
-            array = jax.make_array_from_callback(shape, sharding, lambda at: source[picks[at[0]]])
+            padded = array[np.minimum(np.arange(rows), len(array) - 1)]
+            array = jax.make_array_from_callback(padded.shape, sharding, padded.__getitem__)
         return jax.random.wrap_key_data(array, dtype=like.dtype) if hosts.is_key(like) else array
 
     return jax.tree.map_with_path(leaf, shapes)

@@ -38,6 +38,8 @@ class Request:
     overridden: "Request | None" = None
 
     def __post_init__(self) -> None:
+        for key in self.sweep.keys() & {"agent.name", "env.id"}:
+            raise UsageError(f"{key} cannot be swept. Train each, then use `purejaxrl report`.")
         for key in self.sweep.keys() & self.values.keys():
             raise UsageError(f"{key} is both swept and set. Remove one of the two.")
 
@@ -81,13 +83,19 @@ def read(path: Path) -> Request:
     return Request(values, sweep, "curiosity" in content)
 
 
-def build_job(request: Request, *, agent: Any = None, env: Any = None, network: Any = None) -> Job:
-    """Make the job. `agent`, `env` and `network` stand in for what the request names."""
+def build_job(
+    request: Request,
+    *,
+    agent: Any = None,
+    env: Any = None,
+    objects: Mapping[str, Any] | None = None,
+) -> Job:
+    """Make the job. `agent`, `env` and `objects`, by dotted key, stand in for what it names."""
     given = {key: value for key, value in request.values.items() if key not in _NOT_SETTINGS}
     for key in given:
         if "." not in key and (meant := _misspelt_top_level(key)):
             raise UsageError(f"Unknown setting {key!r}. Did you mean {meant!r}?")
-    given = _with_objects(given, env, network)
+    given = _with_objects(given, objects or {}, has_env=env is not None)
     base = presets.draft(
         request.values["agent.name"] if agent is None else agent,
         request.values["env.id"] if env is None else env,
@@ -105,12 +113,15 @@ def build_job(request: Request, *, agent: Any = None, env: Any = None, network: 
 def as_text(job: Job) -> str:
     """Write out everything that reproduces the job, whatever the presets become."""
     first = job.points[0]
+    defaults = first._module.Config()
     content: dict[str, Any] = {"format": FORMAT, "preset": False}
     content |= {"seeds": job.seeds, "seed": job.first_seed}
     if first.demos is not None:
         content["demos"] = DEMOS
     for key, value in job.fixed_settings().items():
         *tables, name = key.split(".")
+        if callable(value) and tables == ["agent"] and value is getattr(defaults, name):
+            continue  # The agent's module brings it along.
         table = content
         for part in tables:
             table = table.setdefault(part, {})
@@ -142,26 +153,26 @@ def _misspelt_top_level(key: str) -> str | None:
     return near[0] if near and near[0] != key else None
 
 
-def _with_objects(given: dict[str, Any], env: Any, network: Any) -> dict[str, Any]:
+def _with_objects(
+    given: dict[str, Any], objects: Mapping[str, Any], *, has_env: bool
+) -> dict[str, Any]:
+    """Put objects back where the file has only their names, as `<name>`."""
     settings = {}
     for key, value in given.items():
-        if key.startswith("env.") and isinstance(value, str):
-            if value.startswith("<") and value.endswith(">"):
-                if env is None:
-                    raise UsageError(
-                        f"{key} was an object, {value}, that a file cannot hold. Load this from "
-                        "Python and pass the environment again as env=..."
-                    )
-                continue
-            value = None if value == AUTO else value
-        settings[key] = value
-    if network is None:
-        return settings
-    lost = [key for key, value in given.items() if key.endswith(".path") and value[:1] == "<"]
-    for name in [key.removesuffix(".path") for key in lost] or ["agent.network"]:
-        settings = {k: v for k, v in settings.items() if not k.startswith(f"{name}.")}
-        settings[name] = network.get(name) if isinstance(network, Mapping) else network
-    return settings
+        is_lost = isinstance(value, str) and value.startswith("<") and value.endswith(">")
+        is_option = key.startswith("env.")
+        if any(f"{key}.".startswith(f"{name}.") for name in objects):
+            continue
+        if is_lost and not (is_option and has_env):
+            name = key.removesuffix(".path")
+            argument = "network=..." if name == "agent.network" else f'objects={{"{name}": ...}}'
+            raise UsageError(
+                f"{name} was {value}, which has no import path. Resume from Python and pass the "
+                f"object again as {argument}"
+            )
+        if not is_lost:
+            settings[key] = None if is_option and value == AUTO else value
+    return settings | dict(objects)
 
 
 def _refuse_idle_settings(

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
-from purejaxrl.runs import checkpoints, hosts, statistics
+from purejaxrl.runs import checkpoints, hosts
 from purejaxrl.runs.checkpoints import Position
 from purejaxrl.runs.cohorts import Cohort, Programs
 from purejaxrl.runs.job import Job
@@ -44,21 +43,26 @@ class Driver:
         if position.iteration is not None:
             done += self._steps(position.cohorts[0], position.iteration)
         self._progress = Progress(total, done, shown=progress and hosts.is_first())
-        with self._stop, self._progress:
+        with self._progress:
             self._progress.say(heading)
             while position.cohorts:
-                self._train_cohort(position.cohorts[0], checkpoint)
-                position.cohorts, position.iteration = position.cohorts[1:], None
+                cohort = position.cohorts[0]
+                program = self._programs.get(cohort)
+                if program is not self._compiled:
+                    self._progress.compiling()
+                    position.seconds["compile"] += program.compile()
+                    self._compiled = program
+                # Until here there was nothing to save, so a signal could act at once.
+                with self._stop:
+                    self._train_cohort(cohort, program, checkpoint)
+                    position.cohorts, position.iteration = position.cohorts[1:], None
+                    self._save(None)
+                if position.cohorts:
+                    self._stop_if(max(hosts.gather(self._stop.number)))
                 self._programs.keep_only(position.cohorts)
-                self._save(None)
 
-    def _train_cohort(self, cohort: Cohort, checkpoint: Path | None) -> None:
+    def _train_cohort(self, cohort: Cohort, program: Program, checkpoint: Path | None) -> None:
         position, plan = self._position, self._plan(cohort)
-        program = self._programs.get(cohort)
-        if program is not self._compiled:
-            self._progress.compiling()
-            position.seconds["compile"] += program.compile()
-            self._compiled = program
         experiments = [self._job.experiment(run) for run in cohort.runs]
         inputs = program.inputs(experiments, [self._job.seed(run) for run in cohort.runs])
         if position.iteration is None:
@@ -67,7 +71,8 @@ class Driver:
         else:
             assert checkpoint is not None
             state = checkpoints.restore(checkpoint, program.state_shapes)
-        count, rows = 1, []
+        count = 1
+        rows: list[Row] = []
         for goal in plan.evaluate_at:
             while position.iteration < goal:
                 count = self._between_slices(state, count)
@@ -85,10 +90,13 @@ class Driver:
         counts, dues, signals = zip(*hosts.gather([count, due, self._stop.number]), strict=True)
         if dues[0] or any(signals):
             self._save(state)
-        if any(signals):
-            self._progress.say(f"Stopped at a checkpoint. {self._outputs.how_to_resume()}")
-            stop_as(max(signals))
+        self._stop_if(max(signals))
         return min(counts)
+
+    def _stop_if(self, signal: int) -> None:
+        if signal:
+            self._progress.say(f"Stopped at a checkpoint. {self._outputs.how_to_resume()}")
+            stop_as(signal)
 
     def _report(
         self, cohort: Cohort, program: Program, inputs: Inputs, state: RunState
@@ -103,8 +111,7 @@ class Driver:
             for row, run in enumerate(cohort.runs)
         ]
         self._outputs.add(rows)
-        returns = metrics["eval_return"][: len(rows)]
-        self._progress.score(statistics.interquartile_mean(returns[np.isfinite(returns)]))
+        self._progress.score(metrics["eval_return"][: len(rows)])
         return state, rows
 
     def _finish(

@@ -37,6 +37,11 @@ def check_unused(folder: Path) -> None:
         raise UsageError(f"A run would overwrite {folder / taken[0]}. Choose another folder.")
 
 
+def is_finished(folder: Path) -> bool:
+    """Tell whether nothing is left to do, not even tidying."""
+    return (folder / SUMMARY).exists() and not (folder / CHECKPOINTS).exists()
+
+
 def policy_path(folder: Path, run: int) -> Path:
     """Return where a run's final policy is kept."""
     return folder / POLICIES / f"run-{run}.npz"
@@ -66,13 +71,16 @@ def locked(folder: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def writing(folder: Path, *also: type[Exception]) -> Iterator[None]:
     """Explain a failure to write. `also` are other errors by which a library reports one."""
+    failures: tuple[type[Exception], ...] = (OSError, *also)
     try:
         yield
-    except (RunError, UsageError) as error:
-        if isinstance(error, RunError) or not isinstance(error.__context__, OSError):
+    except RunError:
+        raise
+    except UsageError as error:  # A policy's or a dataset's own account of a failed write.
+        if not isinstance(error.__context__, OSError):
             raise
         raise _write_failure(folder, error.__context__) from error
-    except (OSError, *also) as error:
+    except failures as error:
         raise _write_failure(folder, error) from error
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import json
 import math
 import platform
 import warnings
@@ -72,7 +73,7 @@ def make_result(
 def read_curves(folder: Path) -> dict[int, dict[int, float]]:
     """Return each run's evaluation returns by step."""
     curves = [
-        dict(zip(point.steps.tolist(), np.float32(returns).tolist(), strict=True))  # type: ignore[arg-type]
+        dict(zip(point.steps.tolist(), returns.astype(np.float32).tolist(), strict=True))
         for point in records.read(folder).points
         for returns in point.eval_returns.T
     ]
@@ -84,7 +85,7 @@ def summarise(
 ) -> dict[str, Any]:
     """Return the content of `summary.json`."""
     outcomes = sorted(position.outcomes, key=lambda outcome: outcome["run"])
-    settings, grid = job.points[0].settings(), job.grid
+    settings, grid = job.points[0].settings(), _for_json(job.grid)
     finals = [outcome["final_return"] for outcome in outcomes]
     runs = [
         {
@@ -111,20 +112,33 @@ def summarise(
 
 
 def warn_of_trouble(job: Job, position: Position) -> None:
-    """Name the runs that diverged, and pass on what the agent makes of its last metrics."""
-    outcomes, grid = {outcome["run"]: outcome for outcome in position.outcomes}, job.grid
-    for point, experiment in enumerate(job.points):
-        label = f"With {records.describe(grid[point])}: " if job.sweep else ""
+    """Pass on what the agent makes of its last metrics, averaged over a point's sound runs."""
+    outcomes = {outcome["run"]: outcome for outcome in position.outcomes}
+    for point, (experiment, swept) in enumerate(zip(job.points, job.grid, strict=True)):
         members = [outcomes[run] for run in job.runs_of(point)]
         sound = [member["metrics"] for member in members if member["diverged_at_step"] is None]
-        messages = []
-        if len(sound) < len(members):
-            messages.append(f"{len(members) - len(sound)} of {len(members)} seeds diverged.")
         if sound and hasattr(experiment.agent, "warnings"):
             means = {name: float(np.mean([row[name] for row in sound])) for name in sound[0]}
-            messages += experiment.agent.warnings(means)
-        for message in messages:
-            warnings.warn(label + message, stacklevel=4)
+            for message in experiment.agent.warnings(means):
+                label = f"With {records.describe(swept)}: " if swept else ""
+                warnings.warn(label + message, stacklevel=2)
+
+
+def divergence(summary: Mapping[str, Any]) -> list[str]:
+    """Name the runs that diverged, a line each, under a heading. Without any, there are none."""
+    diverged = [run for run in summary["runs"] if run["diverged_at_step"] is not None]
+    if not diverged:
+        return []
+    lines = [
+        f"{len(diverged)} of {len(summary['runs'])} runs diverged. "
+        "In an IQM, each counts as the lowest return seen:"
+    ]
+    for run in diverged[:_MOST_NAMED]:
+        point = f" of {records.describe(run['settings'])}" if run["settings"] else ""
+        lines.append(f"  seed {run['seed']}{point} at step {run['diverged_at_step']:,}")
+    if len(diverged) > _MOST_NAMED:
+        lines.append(f"  and {len(diverged) - _MOST_NAMED} more, which the summary lists")
+    return lines
 
 
 def describe(summary: Mapping[str, Any]) -> str:
@@ -133,21 +147,15 @@ def describe(summary: Mapping[str, Any]) -> str:
     seeds = len(runs) // len(ranking)
     measure = f"IQM over {seeds} seeds with its 95% interval" if seeds > 1 else "one seed"
     title = f"{summary['agent']} on {summary['env']}: final return"
-    diverged = [run for run in runs if run["diverged_at_step"] is not None]
+    diverged = sum(entry["diverged"] for entry in ranking)
     if ranking[0]["settings"]:
         lines = [f"{title} ({measure})", *_table(ranking, seeds, bool(diverged))]
     else:
         lines = [f"{title} {_estimate(ranking[0]['iqm'], seeds)} ({measure})"]
-        if 0 < len(diverged) < seeds:
-            sound = _estimate(ranking[0]["iqm_without_diverged"], seeds - len(diverged))
+        if 0 < diverged < seeds:
+            sound = _estimate(ranking[0]["iqm_without_diverged"], seeds - diverged)
             lines.append(f"Without the diverged seeds: {sound}")
-    if diverged:
-        lines.append("These diverged, and count as the lowest return seen in any run:")
-    for run in diverged[:_MOST_NAMED]:
-        point = f" of {records.describe(run['settings'])}" if run["settings"] else ""
-        lines.append(f"  seed {run['seed']}{point} at step {run['diverged_at_step']:,}")
-    if len(diverged) > _MOST_NAMED:
-        lines.append(f"  and {len(diverged) - _MOST_NAMED} more, which the summary lists")
+    lines += divergence(summary)
     steps, seconds = sum(run["env_steps"] for run in runs), summary["train_seconds"]
     lines.append(
         f"{steps:,} steps in {seconds:.1f} s: {steps / seconds:,.0f} steps/s. Compiling took "
@@ -166,7 +174,7 @@ def _ranking(
         task, seen = tasks[run // job.seeds], np.array([finals[run], *curves[run].values()])
         lowest[task] = np.fmin.reduce(seen[np.isfinite(seen)], initial=lowest[task])
     entries = []
-    for point, swept in enumerate(job.grid):
+    for point, swept in enumerate(_for_json(job.grid)):
         returns = finals[job.runs_of(point)]
         lost = np.isnan(returns)
         entries.append(
@@ -182,6 +190,11 @@ def _ranking(
         return -entry["iqm"]["value"] if entry["iqm"] else math.inf, entry["diverged"]
 
     return sorted(entries, key=order)
+
+
+def _for_json(grid: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """JSON has no infinity, so a setting that is infinite becomes text."""
+    return json.loads(json.dumps(grid), parse_constant=lambda name: str(float(name)))
 
 
 def _iqm(returns: np.ndarray) -> dict[str, float] | None:

@@ -52,12 +52,14 @@ class Outputs:
         """Log one evaluation of a cohort."""
 
         def append(_: Path) -> None:
-            for log in filter(None, (self._file, self._board)):
-                log.add(rows)  # type: ignore[attr-defined]
+            for log in (self._file, self._board):
+                if log is not None:
+                    log.add(rows)
 
         def call_back() -> None:
-            for row in rows if self._callback else ():
-                self._callback(dict(row))  # type: ignore[misc]
+            if self._callback is not None:
+                for row in rows:
+                    self._callback(dict(row))
 
         self.write(append)
         for row in rows if self.folder is None else ():
@@ -69,7 +71,7 @@ class Outputs:
         arrays = hosts.fetch(actors)
 
         def policy(row: int) -> Policy:
-            def one(like: jax.Array, rows: Any) -> Any:
+            def one(like: Any, rows: Any) -> Any:
                 if hosts.is_key(like):
                     return jax.random.wrap_key_data(rows[row], dtype=like.dtype)
                 return rows[row]
@@ -78,11 +80,12 @@ class Outputs:
             return Policy.from_actor(actor, self._job.experiment(runs[row]).agent)
 
         def save(folder: Path) -> None:
-            (folder / POLICIES).mkdir(exist_ok=True)
+            # An attempt that was killed may have left files, whole or not.
+            for partial in (folder / POLICIES).glob(".*.partial"):
+                partial.unlink()
             for row, run in enumerate(runs):
                 path = policy_path(folder, run)
-                policy(row).save(path, overwrite=True)  # A killed attempt may have left one.
-                sync(path)
+                policy(row).save(path, overwrite=True)
             sync(folder / POLICIES)
 
         self.write(save)

@@ -6,8 +6,11 @@ import sys
 import time
 from typing import Self
 
+import numpy as np
 import rich.console
 import rich.progress
+
+from purejaxrl.runs.statistics import interquartile_mean
 
 _SECONDS_BETWEEN_LINES = 10.0
 
@@ -17,7 +20,7 @@ class Progress:
 
     def __init__(self, total: int, done: int, *, shown: bool):
         self._total, self._done, self._shown = total, done, shown
-        self._timed_steps, self._seconds, self._score = 0, 0.0, math.nan
+        self._timed_steps, self._seconds, self._score = 0, 0.0, ""
         self._last_line = -math.inf
         self._bar: rich.progress.Progress | None = None
         console = rich.console.Console(stderr=True)
@@ -62,9 +65,11 @@ class Progress:
         self._seconds += seconds
         self._show()
 
-    def score(self, value: float) -> None:
-        """Show the latest evaluation."""
-        self._score = value
+    def score(self, returns: np.ndarray) -> None:
+        """Show the latest evaluation of the runs under way."""
+        sound = returns[np.isfinite(returns)]
+        self._score = f"  return {interquartile_mean(sound):.4g}" * (len(sound) > 0)
+        self._score += f"  {len(returns) - len(sound)} diverged" * (len(sound) < len(returns))
         self._show()
 
     def _show(self) -> None:
@@ -72,12 +77,11 @@ class Progress:
             return
         speed = self._timed_steps / self._seconds
         left = datetime.timedelta(seconds=round((self._total - self._done) / speed))
-        parts = [f"{100 * self._done // self._total:3}%", f"{speed:,.0f} steps/s", f"{left} left"]
-        if not math.isnan(self._score):
-            parts.append(f"return {self._score:.4g}")
+        percent = 100 * self._done // self._total
+        text = f"{percent:3}%  {speed:,.0f} steps/s  {left} left{self._score}"
         due = time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES
         if self._bar:
-            self._bar.update(self._task, completed=self._done, description="  ".join(parts))
+            self._bar.update(self._task, completed=self._done, description=text)
         elif due and self._seconds > 1:  # The first moments say little about the speed.
             self._last_line = time.monotonic()
-            self.say("  ".join(parts))
+            self.say(text)

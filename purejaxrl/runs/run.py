@@ -23,6 +23,7 @@ from purejaxrl.runs.job import Job, make_job
 from purejaxrl.runs.logs import require_tensorboard
 from purejaxrl.runs.outcome import RunResult
 from purejaxrl.runs.outputs import Callback, Outputs
+from purejaxrl.runs.policy import Policy
 from purejaxrl.training.checks import check_experiment
 from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.plan import make_plan
@@ -74,6 +75,7 @@ def resume(
     env: Any = None,
     network: Any = None,
     agent: Any = None,
+    objects: Mapping[str, Any] | None = None,
     checkpoint_seconds: float | None = None,
     progress: bool = True,
     callback: Callable[[dict[str, Any]], object] | None = None,
@@ -83,17 +85,27 @@ def resume(
     Args:
         folder: The `out` of a run.
         env, network, agent: The same objects again, where they had no import path.
+        objects: Any other such objects, by dotted key, such as `curiosity.network`.
         checkpoint_seconds: By default, what the run was started with.
         progress, callback: As in `run`. The callback sees the rows after the checkpoint.
     """
-    folder, objects = Path(folder).expanduser(), {"env": env, "network": network, "agent": agent}
-    _check_options(checkpoint_seconds, callback)
+    folder = Path(folder).expanduser()
+    stand_ins = dict(objects or {}) | ({} if network is None else {"agent.network": network})
+
+    def read_job() -> Job:
+        request = config_file.read(folder / disk.CONFIG)
+        return config_file.build_job(request, agent=agent, env=env, objects=stand_ins)
+
+    _check_options(checkpoint_seconds or 0, callback)
     if not (folder / disk.CONFIG).is_file():
         records.read(folder)  # It says what the folder is instead.
+    if hosts.on_first(lambda: disk.is_finished(folder)):  # It may be read-only.
+        return _read_finished(folder, read_job, progress)
     with _claimed(folder):
-        if hosts.on_first((folder / disk.SUMMARY).exists):
-            return _read_finished(folder, objects, progress)
-        job = config_file.build_job(config_file.read(folder / disk.CONFIG), **objects)
+        if hosts.on_first((folder / disk.SUMMARY).exists):  # Killed in its last moments.
+            hosts.on_first(lambda: _tidy(folder))
+            return _read_finished(folder, read_job, progress)
+        job = read_job()
         programs = Programs(job)
         name = hosts.on_first(lambda: checkpoints.newest_sound(folder))
         checkpoint = None if name is None else folder / disk.CHECKPOINTS / name
@@ -178,6 +190,8 @@ def _carry_out(
     if hosts.is_first():
         if progress:
             print(result, flush=True)
+        elif lines := outcome.divergence(summary):
+            warnings.warn("\n".join(lines), stacklevel=2)
         outcome.warn_of_trouble(job, position)
     return result
 
@@ -207,15 +221,12 @@ def _take_up(job: Job, programs: Programs, folder: Path, checkpoint: Path | None
     return position
 
 
-def _read_finished(folder: Path, objects: dict[str, Any], progress: bool) -> RunResult:
+def _read_finished(folder: Path, read_job: Callable[[], Job], progress: bool) -> RunResult:
     curves = outcome.read_curves(folder)
     summary = json.loads((folder / disk.SUMMARY).read_text(encoding="utf-8-sig"))
-    if hosts.is_first() and (folder / disk.CHECKPOINTS).exists():  # Killed in its last moments.
-        _tidy(folder)
 
-    def policy(run: int) -> Any:
-        job = config_file.build_job(config_file.read(folder / disk.CONFIG), **objects)
-        return Outputs(job, folder, None).policy(run)
+    def policy(run: int) -> Policy:
+        return Outputs(read_job(), folder, None).policy(run)
 
     result = outcome.make_result(summary, curves, folder, policy)
     if progress and hosts.is_first():
@@ -227,7 +238,8 @@ def _read_finished(folder: Path, objects: dict[str, Any], progress: bool) -> Run
 def _tidy(folder: Path) -> None:
     from purejaxrl.runs.plots import save_learning_curve  # Matplotlib is slow to import.
 
-    save_learning_curve(folder)
+    with disk.writing(folder):
+        save_learning_curve(folder)
     checkpoints.remove_all(folder)
 
 
@@ -241,7 +253,7 @@ def _claimed(folder: Path | None) -> Iterator[None]:
 
 def _check_options(checkpoint_seconds: Any, callback: Any) -> None:
     is_time = isinstance(checkpoint_seconds, int | float) and checkpoint_seconds >= 0
-    if checkpoint_seconds is not None and not is_time:
+    if not is_time:
         raise UsageError(f"checkpoint_seconds must be 0 or more, not {checkpoint_seconds!r}.")
     if callback is not None and not callable(callback):
         raise UsageError(f"callback must be a function of one row, not {callback!r}.")
