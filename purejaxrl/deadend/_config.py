@@ -18,7 +18,7 @@ class Config(Settings):
     """Everything that `fit` can be told, apart from how to read the file."""
 
     seeds: int = setting(4, "Pairs of D- and R-networks in the ensemble.", low=1, high=1024)
-    seed: int = setting(0, "Fixes the split and all training.", low=0, high=2**31 - 1)
+    seed: int = setting(0, "Fixes the split and all training.", low=0)
     validation_share: float = setting(0.05, "Trajectories kept for validation.", low=0, high=1)
     test_share: float = setting(0.15, "Trajectories kept for the report.", low=0, high=1)
     updates: int = setting(20_000, "Gradient steps of each network.", low=1, high=2**31 - 1)

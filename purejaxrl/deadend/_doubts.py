@@ -19,7 +19,7 @@ def about_data(training: Dataset, counts: dict[int, int], known: tuple[int, ...]
     outcome = outcomes(training)
     for name, kind in (("bad", BAD), ("good", GOOD)):
         if (count := np.count_nonzero(outcome == kind)) < _FEW:
-            yield f"The training part has only {count} {name} outcomes: too few to trust the values."
+            yield f"The training part has {count} {name} outcomes: too few to trust the values."
     if np.any(training.reward[~training.terminated]):
         yield (
             "Some rewards are not on a terminal row, so the values are clipped sums of rewards "
@@ -27,8 +27,8 @@ def about_data(training: Dataset, counts: dict[int, int], known: tuple[int, ...]
         )
     if rare := [action for action in known if counts[action] < _FEW]:
         yield (
-            f"{len(rare):,} actions, such as {rare[0]}, have fewer than {_FEW} training rows. Their "
-            "values are guesses that can win the maximum and hide dead-ends. "
+            f"Fewer than {_FEW} training rows take {len(rare):,} of the actions, such as "
+            f"{rare[0]}. Their values are guesses that can win the maximum and hide dead-ends. "
             f"Set min_action_count={_FEW} to leave them out."
         )
 

@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,9 +50,14 @@ class Steps(NamedTuple):
         return self.observation, previous.astype(np.int32)
 
 
+class _NoHead(nn.Module):
+    def __call__(self, carry: jax.Array) -> jax.Array:
+        return carry
+
+
 @dataclasses.dataclass(frozen=True)
 class Encoder:
-    """Functions of the parameters `{"gru": ..., "predictor": ...}`."""
+    """Functions of the GRU's parameters. The predictor is only for training, and is not kept."""
 
     features: int
     actions: int
@@ -62,7 +68,7 @@ class Encoder:
         observation = ArraySpec((self.features,), np.dtype(np.float32))
         previous_action = ArraySpec((), np.dtype(np.int32), self.actions)
         spec = Spec.discrete((observation, previous_action), self.actions)
-        return Network(spec, Torso(hidden_sizes=(self.size,)), Linear(self.size), self.size)
+        return Network(spec, Torso(hidden_sizes=(self.size,)), _NoHead(), self.size)
 
     @property
     def predictor(self) -> Network:
@@ -70,8 +76,8 @@ class Encoder:
 
     def init(self, key: jax.Array) -> PyTree:
         """Return new parameters."""
-        keys = jax.random.split(key)
-        return {"gru": self.gru.init(keys[0]), "predictor": self.predictor.init(keys[1])}
+        params = dataclasses.replace(self.gru, head=Linear()).init(key)
+        return {part: params[part] for part in ("torso", "cell")}
 
     def states(self, params: PyTree, steps: Steps) -> np.ndarray:
         """Return the state at each row, which depends on that row and earlier ones only.
@@ -99,17 +105,17 @@ class Encoder:
         self, params: PyTree, states: jax.Array, action: jax.Array, following: jax.Array
     ) -> jax.Array:
         """Return the states after one more action and observation."""
-        return self.gru.step(params["gru"], (following, action), states)[1]
+        return self.gru.step(params | {"head": {}}, (following, action), states)[1]
 
     @functools.partial(jax.jit, static_argnums=0)
     def _unroll(self, params: PyTree, inputs: PyTree, carry: jax.Array, last: jax.Array) -> Any:
-        return self.gru.unroll(params["gru"], inputs, carry, last)[1]
+        return self.gru.unroll(params | {"head": {}}, inputs, carry, last)[1]
 
     def loss(self, params: PyTree, _: State, batch: tuple[PyTree, Steps]) -> tuple[Any, Metrics]:
         """Return the squared errors of the predictions over windows, [time, batch]."""
         inputs, steps = batch
         blank = self.gru.blank_carry(steps.last.shape[1])
-        states, _ = self.gru.unroll(params["gru"], inputs, blank, steps.last)
+        states = self._unroll(params["gru"], inputs, blank, steps.last)
         action = jax.nn.one_hot(steps.action, self.actions)
         predicted = self.predictor(params["predictor"], jnp.concatenate([states, action], -1))
         known = ~jnp.isnan(steps.next_observation)
@@ -145,8 +151,9 @@ class Windows(struct.PyTreeNode):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _first_state(encoder: Encoder, key: jax.Array, config: LearningConfig) -> State:
-    key, params_key = jax.random.split(key)
-    return new_state(key, encoder.gru.spec, as_arrays(config), encoder.init(params_key))
+    key, gru_key, predictor_key = jax.random.split(key, 3)
+    params = {"gru": encoder.init(gru_key), "predictor": encoder.predictor.init(predictor_key)}
+    return new_state(key, encoder.gru.spec, as_arrays(config), params)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -181,4 +188,4 @@ def train_encoder(
         state, losses = _train_until(encoder, state, memories, stop)
         history.append(jax.device_get(losses))
         tell(int(stop))
-    return jax.device_get(state.params), jax.tree.map(lambda *xs: np.stack(xs), *history)
+    return jax.device_get(state.params["gru"]), jax.tree.map(lambda *xs: np.stack(xs), *history)

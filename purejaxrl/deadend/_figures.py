@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from purejaxrl.core.spec import PyTree
 from purejaxrl.deadend._config import NAMES, Config
@@ -18,7 +18,7 @@ _OUTCOMES = ((GOOD, "Good outcome"), (BAD, "Bad outcome"))
 _FLAG_COLOURS = {"red": "#b2182b", "yellow": "#d9a800"}
 _MOST_STEPS_LEFT = 50
 _MOST_ACTION_LABELS = 30
-EARLY = 4
+_EARLY = 4
 
 
 def _panels(count: int, height: float = 2.6, **shared: bool) -> tuple[Figure, list[Axes]]:
@@ -30,6 +30,7 @@ def flags_before_the_end(evidence: Evidence) -> Figure:
     """The flagged share of each outcome against the steps left."""
     figure, panels = _panels(2, sharey=True)
     most = min(_MOST_STEPS_LEFT, max(2, int(np.percentile(evidence.steps_left, 98))))
+    ticks = np.asarray(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True).tick_values(0, most))
     for axes, (title, colours) in zip(panels, ALARMS.items(), strict=True):
         marked = evidence.flagged(colours)
         lines = [
@@ -43,11 +44,9 @@ def flags_before_the_end(evidence: Evidence) -> Figure:
             for index, (outcome, label) in enumerate(_OUTCOMES)
         ]
         axes.set(title=title, xlabel="Steps before the end", xlim=(most + 0.3, 0.7))
-        axes.set_xticks(
-            [1, *(x for x in MaxNLocator(5, integer=True).tick_values(0, most) if 1 < x <= most)]
-        )
+        axes.set_xticks([1, *ticks[(ticks > 1) & (ticks <= most)]])
     panels[0].set(ylabel="Share flagged", ylim=(-0.02, 1.02))
-    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+    panels[0].yaxis.set_major_formatter("{x:.0%}")
     plots.legend_below(figure, lines)
     return figure
 
@@ -71,7 +70,8 @@ def value_histograms(evidence: Evidence, config: Config) -> Figure:
             )
         axes.set_xlabel(f"{name} value")
     panels[0].set_ylabel("Share of rows")
-    panels[0].yaxis.set_major_formatter(PercentFormatter(1))
+    panels[0].yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    panels[0].yaxis.set_major_formatter("{x:.0%}")
     plots.legend_below(figure, keys)
     return figure
 
@@ -81,8 +81,8 @@ def trade_off(evidence: Evidence) -> Figure:
     figure, (rates, curve) = _panels(2, 2.9)
     margins = np.linspace(0, 1, 201)
     good, bad = (evidence.ever_red(margins, outcome) for outcome in (GOOD, BAD))
-    early = evidence.ever_red(margins, BAD, EARLY)
-    labels = ("Good outcome", "Bad outcome", f"Bad outcome, {EARLY} or more steps ahead")
+    early = evidence.ever_red(margins, BAD, _EARLY)
+    labels = ("Good outcome", "Bad outcome", f"Bad, {_EARLY}+ steps ahead")
     lines = [
         rates.plot(margins, shares, label=label, **plots.line_style(index))[0]
         for index, (shares, label) in enumerate(zip((good, bad, early), labels, strict=True))
@@ -91,10 +91,10 @@ def trade_off(evidence: Evidence) -> Figure:
     for index, shares in ((1, bad), (2, early)):
         curve.plot(good, shares, **plots.line_style(index))
     curve.set(xlabel="Good outcomes flagged", ylabel="Bad outcomes flagged")
-    curve.xaxis.set_major_formatter(PercentFormatter(1))
+    curve.xaxis.set_major_formatter("{x:.0%}")
     for axes in (rates, curve):
         axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter("{x:.0%}")
     plots.legend_below(figure, lines)
     return figure
 
@@ -122,7 +122,7 @@ def loss_curves(history: PyTree, config: Config) -> Figure:
         panels[max(panels)].set_xlabel("Updates")
         for below, axes in panels.items():
             axes.set(xlim=(0, None), ylabel="" if column else "Mean value" if below else "Loss")
-            axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+            axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], integer=True))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     plots.legend_below(figure, list(lines.values()))
     return figure

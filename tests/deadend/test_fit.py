@@ -1,0 +1,150 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from purejaxrl import UsageError, data, deadend
+from tests.deadend.samples import ACTIONS, CHAIN_Q_D, LEVELS, chain, cued
+
+LAYOUT = [
+    *("--traj-column", "patient", "--step-column", "hour", "--feature-columns", "level,ward*"),
+    *("--action-columns", "dose", "--reward-column", "outcome", "--terminated-column", "left"),
+    *("--separator", ";", "--decimal", ","),
+]
+SMALL = ["--set", "hidden_sizes=16,16", "--set", "target_period=20", "--set", "learning_rate=0.01"]
+WARD = "ward<script>"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, command):
+    """A fit through the command, with three seeds on two devices."""
+    root, table = tmp_path_factory.mktemp("chain"), chain().rename(columns={"ward": WARD})
+    table["left"] = (table["outcome"] != 0).astype(int)
+    # Action 9 is only ever on a row that was cut off, so it is in no target.
+    table.loc[len(table)] = ["=cut", 0, LEVELS[0], 5.0, 9, 0, 0]
+    table.to_csv(root / "stays.csv", sep=";", decimal=",", index=False)
+    options = ["--seeds", 3, "--updates", 600, "--red", -0.9, 0.1, *SMALL, *LAYOUT]
+    assert command("fit", root / "stays.csv", "--out", root / "model", *options) == 0
+    return root / "model"
+
+
+def test_values_match_those_worked_by_hand_on_unscaled_features_and_with_gaps_in_the_actions(
+    folder,
+):
+    model = deadend.load(folder)
+    q_d, q_r = model.q_values(np.column_stack([LEVELS, [5.0] * 3]))
+    assert model.actions == ACTIONS
+    np.testing.assert_allclose(q_d, [CHAIN_Q_D] * 3, atol=0.07)
+    np.testing.assert_allclose(q_r, [CHAIN_Q_D + 1] * 3, atol=0.07)
+    assert len({seed.tobytes() for seed in q_d}) == 3
+
+
+def test_flag_remembers_the_layout_but_needs_no_endings(folder, tmp_path, command):
+    (tmp_path / "now.csv").write_text(
+        f"outcome,dose,{WARD},level,hour,patient\n,7,5,1801.0,1,b\n,0,5,1800.0,0,a\n0,7,5,1800,0,b\n"
+    )
+    assert command("flag", folder, tmp_path / "now.csv", "--out", tmp_path / "flags.csv") == 0
+    flags = pd.read_csv(tmp_path / "flags.csv")
+    assert flags[["traj", "step", "flag"]].to_numpy().tolist() == [
+        ["b", 1, "red"],
+        ["a", 0, "yellow"],
+        ["b", 0, "yellow"],
+    ]
+    np.testing.assert_allclose(flags["value_d"], [-1, -0.5, -0.5], atol=0.07)
+    np.testing.assert_allclose(flags["action_value_r"], [0, 1, 0], atol=0.07)
+
+
+def test_features_are_scaled_by_the_training_part_alone(folder):
+    parts, table = pd.read_csv(folder / "split.csv").set_index("traj")["part"], chain()
+    assert parts["'=cut"] == "training"
+    levels = [*table["level"][table["patient"].map(parts) == "training"], LEVELS[0]]
+    with np.load(folder / "model.npz", allow_pickle=False) as arrays:
+        np.testing.assert_allclose(arrays["features/centre"], [np.mean(levels), 5], rtol=1e-12)
+        np.testing.assert_allclose(arrays["features/scale"], [np.std(levels), 0])
+
+
+def test_the_report_is_self_contained_and_counts_the_test_part(folder):
+    html = (folder / "report.html").read_text()
+    assert "not for clinical decisions" in html and "It leaves out 9" in html
+    assert html.count("<img") == 5 and "Reasons for doubt" not in html
+    assert not re.search(r'(src|href)="(?!data:)', html) and "<script" not in html
+    parts, table = pd.read_csv(folder / "split.csv").set_index("traj")["part"], chain()
+    test = table[table["patient"].map(parts) == "test"].groupby("patient")
+    # Red is states 1 and 2.
+    red, good = test["level"].max() > LEVELS[0], test["outcome"].last() > 0
+    assert f"({red[good].sum()} of {good.sum()})" in html
+    assert f"100.0% ({(~good).sum()} of {(~good).sum()})" in html
+
+
+def test_an_earlier_fit_is_not_replaced(folder, command, capsys):
+    assert command("fit", folder.parent / "stays.csv", "--out", folder, *LAYOUT) == 2
+    assert "pass --overwrite" in capsys.readouterr().err
+
+
+def test_the_encoder_remembers_what_the_observation_no_longer_shows(tmp_path):
+    table = cued()
+    model = deadend.fit(
+        table,
+        out=tmp_path,
+        encoder="gru",
+        encoder_size=8,
+        encoder_updates=150,
+        seeds=1,
+        updates=300,
+        target_period=20,
+        hidden_sizes=(16,),
+        learning_rate=0.02,
+        validation_share=0,
+        test_share=0,
+    )
+    flags = deadend.flag(model, table)
+    bad = table.groupby("traj")["r:outcome"].transform("sum") < 0
+    np.testing.assert_allclose(flags["value_d"], -1.0 * bad, atol=0.15)
+    assert flags["spread_d"].isna().all()
+    pd.testing.assert_frame_equal(deadend.flag(tmp_path, table), flags)
+    assert "has no trajectory with an outcome" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"r:outcome": 0}, {}, "No trajectory ends in a bad outcome"),
+        ({"r:outcome": -100}, {}, "row 0, column 'r:outcome'.*outside the range -1 to 1"),
+        ({"a:dose": 0.5}, {}, "row 0, column 'a:dose'.*not a discrete action"),
+        ({}, {"action_kind": "continuous"}, "needs discrete actions"),
+        ({}, {"sedes": 2}, "Did you mean 'seeds'"),
+        ({}, {"encoder_size": 64}, "no effect unless encoder is gru"),
+        ({}, {"bad_rows": 0, "reweight": False}, "reweight has no effect"),
+        ({}, {"bad_rows": 128}, "below batch_size"),
+        ({}, {"test_share": 0.95}, "nothing to train on"),
+        ({}, {"red": (0.25, 0.75)}, r"D in \[-1, 0\]"),
+        ({}, {"min_action_count": 1000}, "Lower it"),
+    ],
+)
+def test_mistakes_are_refused_and_leave_nothing_behind(change, options, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        deadend.fit(cued(20).assign(**change), out=tmp_path / "model", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_dataset_is_held_to_the_same_rules():
+    dataset = data.read(cued(20))
+    with pytest.raises(UsageError, match="Rescale"):
+        deadend.fit(dataset.replace(reward=2 * dataset.reward))
+    with pytest.raises(UsageError, match="fill has no effect"):
+        deadend.fit(dataset, fill=0)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--set", "seeds"], "KEY=VALUE"),
+        (["--seeds", "2", "--set", "seeds=3"], "set twice"),
+        (["--set", "out=elsewhere"], "Unknown setting 'out'"),
+        (["--set", "dueling=maybe"], "true or false"),
+    ],
+)
+def test_the_command_refuses_bad_settings(options, message, command, capsys, tmp_path):
+    assert command("fit", "stays.csv", "--out", tmp_path, *options) == 2
+    assert message in capsys.readouterr().err
