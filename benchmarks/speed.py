@@ -1,0 +1,204 @@
+"""Time purejaxrl and its peers in turn, and write the tables of docs/performance.md.
+
+    pip install -r benchmarks/peers/requirements-jax.txt
+    python benchmarks/speed.py [SECTION...] [--sb3-python PATH]
+
+Run nothing else meanwhile. Figures are kept for each device and version of jax, so a section can
+be measured again alone. On a GPU or TPU the `seeds` section is added.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+import published
+import speed_tables
+from speed_tables import CAPACITIES, CONV_WORKLOADS, MEMORIES, WORKLOADS
+
+Figures = Iterator[tuple[str, Any]]
+# No figure may profit from a program that an earlier one compiled.
+COLD = {name: value for name, value in os.environ.items() if "JAX_COMPILATION_CACHE" not in name}
+BARELY_EVALUATED = {"evaluation.count": 1, "evaluation.episodes": 1, "evaluation.final_episodes": 1}
+
+
+def workload(name: str) -> str:
+    return str(published.HERE / "workloads" / f"{name}.toml")
+
+
+def measured(script: str, *arguments: Any, python: str = sys.executable) -> dict[str, Any]:
+    command = [python, str(published.HERE / script), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=COLD)
+    if done.returncode:
+        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def ours(case: str, name: str, *flags: Any, settings: dict[str, Any] | None = None) -> Any:
+    changes = json.dumps(settings or {})
+    return measured("speed_cases.py", case, workload(name), "--settings", changes, *flags)
+
+
+def rejax(name: str, *flags: Any) -> dict[str, Any]:
+    return measured("peers/run_rejax.py", workload(name), *flags)
+
+
+def workloads(args: argparse.Namespace) -> Figures:
+    for name in WORKLOADS:
+        yield f"{name}/ours", ours("run", name, settings=BARELY_EVALUATED)
+        yield f"{name}/rejax", rejax(name)
+
+
+def split(args: argparse.Namespace) -> Figures:
+    """rejax with a device for each core, which it does not arrange by itself."""
+    for name in WORKLOADS:
+        yield f"{name}/rejax-split", rejax(name, "--split")
+
+
+def baselines(args: argparse.Namespace) -> Figures:
+    if not args.sb3_python:
+        print("Skipping Stable-Baselines3 and SBX: pass --sb3-python.")
+        return
+    for name in WORKLOADS:
+        for peer in ("sb3", "sbx"):
+            script = f"peers/run_{peer}.py"
+            yield f"{name}/{peer}", measured(script, workload(name), python=args.sb3_python)
+
+
+def one_seed(args: argparse.Namespace) -> Figures:
+    for name in WORKLOADS:
+        yield f"{name}/ours-1", ours("run", name, "--seeds", 1, settings=BARELY_EVALUATED)
+        yield f"{name}/rejax-1", rejax(name, "--seeds", 1)
+
+
+def convolution(args: argparse.Namespace) -> Figures:
+    for name in CONV_WORKLOADS:
+        yield f"{name}/ours", ours("run", name, settings=BARELY_EVALUATED)
+        yield (
+            f"{name}/flax",
+            ours("run_with_flax_conv", name, "--repeats", 1, settings=BARELY_EVALUATED),
+        )
+
+
+def prioritized(args: argparse.Namespace) -> Figures:
+    yield "prioritized/ours", measured("speed_cases.py", "prioritized")
+    yield "prioritized/flashbax", measured("peers/run_flashbax.py", "--split")
+
+
+def capacity(args: argparse.Namespace) -> Figures:
+    """Both buffers are full before learning starts, so that reads really miss the caches."""
+    work = {"loop.warmup_steps": max(CAPACITIES), "steps": max(CAPACITIES) + 100_000}
+    for kind, options in MEMORIES.items():
+        for driver in ("train", "run"):
+            for size in CAPACITIES:
+                settings = BARELY_EVALUATED | work | options | {"memory.capacity": size}
+                flags = ("--seeds", 2, "--repeats", 1)
+                yield (
+                    f"capacity/{kind}/{driver}/{size}",
+                    ours(driver, "dqn-10k", *flags, settings=settings),
+                )
+
+
+def memory(args: argparse.Namespace) -> Figures:
+    for size in speed_tables.MEMORY_CAPACITIES:
+        settings = {
+            "memory.capacity": size,
+            "steps": 200,
+            "loop.warmup_steps": 100,
+            "evaluation.count": 1,
+        }
+        flags = ("--repeats", 1, "--checkpoint-seconds", 0)
+        yield f"memory/{size}", ours("run", "dqn-10k", *flags, settings=settings)
+
+
+def overhead(args: argparse.Namespace) -> Figures:
+    settings = {"steps": 200_000}
+    yield "overhead/train", ours("train", "dqn-10k", "--repeats", 2, settings=settings)
+    flags = ("--repeats", 2, "--checkpoint-seconds", 60)
+    yield "overhead/run", ours("run", "dqn-10k", *flags, settings=settings)
+
+
+def startup(args: argparse.Namespace) -> Figures:
+    """The second command has another learning rate, and one iteration to do after its warm-up."""
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = f"{scratch}/cache"
+
+        def timed(*arguments: str, until: str | None = None) -> float:
+            began, env = time.time(), COLD | {"JAX_COMPILATION_CACHE_DIR": cache}
+            command = [sys.executable, "-m", "purejaxrl", *arguments]
+            subprocess.run(command, env=env, check=True, capture_output=True)
+            return (os.path.getmtime(until) if until else time.time()) - began
+
+        def first_step(rate: str) -> float:
+            out = f"{scratch}/{rate}"
+            short = ("--config", workload("dqn-10k"), "--steps", "1010", "--out", out)
+            return timed(
+                "train", *short, "--set", f"agent.learning_rate={rate}", until=f"{out}/metrics.csv"
+            )
+
+        cold, programs = first_step("0.001"), len(os.listdir(cache))
+        warm = first_step("0.002")
+        help_seconds = statistics.median(timed("--help") for _ in range(5))
+        compiled = len(os.listdir(cache)) - programs
+        yield (
+            "startup",
+            {"cold": cold, "warm": warm, "compiled_again": compiled, "help": help_seconds},
+        )
+
+
+def seeds(args: argparse.Namespace) -> Figures:
+    for name in WORKLOADS:
+        for count in speed_tables.SEED_COUNTS:
+            yield (
+                f"{name}/ours-{count}",
+                ours("run", name, "--seeds", count, settings=BARELY_EVALUATED),
+            )
+            try:
+                yield f"{name}/rejax-{count}", rejax(name, "--seeds", count)
+            except SystemExit as failure:  # Most likely it ran out of memory.
+                print(failure)
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        *(workloads, split, baselines, one_seed, convolution, prioritized),
+        *(capacity, memory, overhead, startup, seeds),
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
+    parser.add_argument("--sb3-python", help="a Python with peers/requirements-sb3.txt installed")
+    parser.add_argument("--tables-only", action="store_true", help="measure nothing")
+    args = parser.parse_args()
+    if unknown := set(args.sections) - set(SECTIONS):
+        parser.error(f"unknown section {unknown.pop()!r}; choose from {', '.join(SECTIONS)}")
+    if not args.tables_only:
+        ceiling = measured("speed_cases.py", "matrix_rate")
+        on_cpu = ceiling["backend"] == "cpu"
+        name = f"speed-{ceiling['backend']}-jax-{version('jax').rpartition('.')[0]}"
+        host = published.machine() if on_cpu else f"{ceiling['device']}; {published.machine()}"
+        published.record(name, "machine", {"description": host, "flops": ceiling["flops"]})
+        for section in args.sections or [s for s in SECTIONS if s != "seeds" or not on_cpu]:
+            for key, figures in SECTIONS[section](args):
+                print(key, figures, flush=True)
+                published.record(name, key, figures)
+    text = speed_tables.render()
+    published.publish("performance.md", "speed", text)
+    print(text)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""purejaxrl's side of speed.py. Each case runs in a process of its own and prints one JSON line."""
+
+import argparse
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from peers import measure
+
+import purejaxrl as rl
+from purejaxrl.buffers import PrioritizedReplay
+from purejaxrl.networks import layers, torso
+from purejaxrl.runs import config_file
+from purejaxrl.runs.cores import split_cpu
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    return measure.timed(lambda: jax.block_until_ready(function()))[1]
+
+
+def load(args: argparse.Namespace) -> rl.Experiment:
+    job = config_file.build_job(config_file.read(args.workload))
+    return job.points[0].with_settings(args.settings)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    """`rl.run`. The first repeat compiles, and the others find that in an empty cache of ours."""
+    experiment, summaries, walls = load(args), [], []
+    with tempfile.TemporaryDirectory() as scratch:
+        jax.config.update("jax_compilation_cache_dir", scratch)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        for repeat in range(args.repeats):
+            logged = args.checkpoint_seconds is not None
+            options = {"out": f"{scratch}/{repeat}", "checkpoint_seconds": args.checkpoint_seconds}
+            began = time.perf_counter()
+            result = rl.run(
+                experiment, seeds=args.seeds, progress=logged, **(options if logged else {})
+            )
+            walls.append(time.perf_counter() - began - result.summary["compile_seconds"])
+            summaries.append(result.summary)
+    train_seconds = statistics.median(summary["train_seconds"] for summary in summaries)
+    return {
+        "steps_per_second": args.seeds * summaries[0]["env_steps"] / train_seconds,
+        "compile_seconds": summaries[0]["compile_seconds"],
+        "wall_seconds": statistics.median(walls),
+    }
+
+
+def run_with_flax_conv(args: argparse.Namespace) -> dict[str, Any]:
+    """The same with `flax.linen.Conv` in the place of ours, and nothing else changed."""
+    import flax.linen as nn
+
+    torso.Conv = lambda filters: nn.Conv(filters, (layers.KERNEL_SIZE,) * 2, padding="VALID")
+    return run(args)
+
+
+def train(args: argparse.Namespace) -> dict[str, Any]:
+    """Bare `rl.train` under `vmap`, with the seeds spread over the devices as `run` has them."""
+    experiment = load(args)
+    keys = jax.random.split(jax.random.key(0), args.seeds)
+    over_seeds = jax.vmap(lambda one, key: rl.train(one, key).returns, in_axes=(None, 0))
+    mesh, spec = jax.sharding.Mesh(jax.devices(), ("seeds",)), jax.sharding.PartitionSpec
+    spread = jax.shard_map(
+        over_seeds,
+        mesh=mesh,
+        in_specs=(spec(), spec("seeds")),
+        out_specs=spec("seeds"),
+        check_vma=False,
+    )
+    compiled, compiling = measure.timed(lambda: jax.jit(spread).lower(experiment, keys).compile())
+    wall = statistics.median(
+        seconds(lambda: compiled(experiment, keys)) for _ in range(args.repeats)
+    )
+    return {
+        "steps_per_second": args.seeds * experiment.steps / wall,
+        "compile_seconds": compiling,
+        "wall_seconds": wall,
+    }
+
+
+def prioritized(args: argparse.Namespace) -> dict[str, Any]:
+    """The cycle of peers/run_flashbax.py, on the same data."""
+    from peers.cycle import ADDED, CAPACITY, CYCLES, SAMPLED, priorities_from, transitions
+
+    def fill(_: jax.Array) -> PrioritizedReplay:
+        rows = rl.Transition(**transitions(jax.random.key(1), CAPACITY))
+        return PrioritizedReplay.create(jax.tree.map(lambda x: x[0], rows), capacity=CAPACITY).add(
+            rows
+        )
+
+    def run_cycles(buffer: PrioritizedReplay, key: jax.Array) -> PrioritizedReplay:
+        add_key, sample_key = jax.random.split(key)
+        fields = transitions(add_key, ADDED)
+
+        def cycle(buffer: PrioritizedReplay, key: jax.Array) -> tuple[PrioritizedReplay, None]:
+            buffer = buffer.add(rl.Transition(**fields))
+            batch, slots = buffer.sample(key, SAMPLED)
+            priorities = priorities_from({name: getattr(batch, name) for name in fields})
+            return buffer.update_priorities(slots, priorities), None
+
+        return jax.lax.scan(cycle, buffer, jax.random.split(sample_key, CYCLES))[0]
+
+    keys = jax.random.split(jax.random.key(0), (args.repeats + 1, args.seeds))
+    state = jax.jit(measure.over_seeds(fill, args.seeds, split=True))(keys[0])
+    cycles = jax.jit(measure.over_seeds(run_cycles, args.seeds, split=True), donate_argnums=0)
+    compiled, compiling = measure.timed(lambda: cycles.lower(state, keys[0]).compile())
+    rates = []
+    for row in keys[1:]:
+        jax.block_until_ready(state)
+        began = time.perf_counter()
+        state = jax.block_until_ready(compiled(state, row))
+        rates.append(CYCLES * args.seeds / (time.perf_counter() - began))
+    return {"steps_per_second": statistics.median(rates), "compile_seconds": compiling}
+
+
+def matrix_rate(args: argparse.Namespace) -> dict[str, Any]:
+    """The rate of a large float32 product, one on each device."""
+    size = 2048 if jax.default_backend() == "cpu" else 8192
+    matrices = [jax.device_put(jnp.ones((size, size)), device) for device in jax.devices()]
+    product = jax.jit(lambda x: x @ x)
+    best = min(seconds(lambda: [product(x) for x in matrices]) for _ in range(8))
+    device = jax.devices()[0]
+    return {
+        "flops": 2 * size**3 * len(matrices) / best,
+        "backend": device.platform,
+        "device": device.device_kind,
+    }
+
+
+CASES = {case.__name__: case for case in (run, run_with_flax_conv, train, prioritized, matrix_rate)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("workload", type=Path, nargs="?")
+    parser.add_argument("--seeds", type=measure.positive, default=16)
+    parser.add_argument("--repeats", type=measure.positive, default=3)
+    parser.add_argument("--settings", type=json.loads, default={}, help="changes, as JSON")
+    parser.add_argument("--checkpoint-seconds", type=float, help="also log, and write a folder")
+    args = parser.parse_args()
+    split_cpu(None, runs=args.seeds)
+    print(json.dumps(CASES[args.case](args) | {"peak_bytes": measure.peak_bytes()}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""The figures of speed.py as Markdown. A row whose figures were not measured is left out."""
+
+import contextlib
+import itertools
+import tomllib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import published
+
+WORKLOADS = {"dqn-10k": 2.5, "dqn-100k": 10, "sac": 1.3, "ppo": 1.25}  # Targets over rejax.
+CONV_WORKLOADS = ("dqn-breakout", "ppo-breakout")
+CAPACITIES = (10_000, 1_000_000)
+MEMORY_CAPACITIES = (10_000, 2_000_000)
+SEED_COUNTS = (64, 256, 1024, 4096)
+MEMORIES = {
+    "uniform": {},
+    "prioritized": {"memory.prioritized": True},
+    "3-step": {"memory.n_step": 3},
+    "sequences": {"agent.recurrent": True, "agent.carry_size": 16, "memory.batch_size": 8},
+}
+_CARTPOLE_ROW_BYTES = 4 * (2 * 4 + 4)  # Two observations, the action, the reward and two flags.
+Figures = dict[str, Any]
+
+
+def flops_per_step(name: str) -> float:
+    """Count the matrix products that the algorithm needs. A backward pass is two forward ones."""
+    work = tomllib.loads((published.HERE / "workloads" / f"{name}.toml").read_text())
+    agent, loop = work["agent"], work["loop"]
+    sizes = [4, *agent["network"]["hidden_sizes"], 2]
+    forward = 2 * sum(a * b for a, b in itertools.pairwise(sizes))
+    if agent["name"] == "ppo":
+        return forward * (2 + 2 * 3 * agent["epochs"])
+    learning = 1 - loop["warmup_steps"] / work["steps"]
+    replayed = work["memory"]["batch_size"] * loop["updates"] / loop["num_envs"]
+    return forward * learning * (1 + replayed * {"dqn": 4, "sac": 16}[agent["name"]])
+
+
+def render() -> str:
+    files = sorted((published.HERE / "results").glob("speed-*.json"), reverse=True)
+    return "\n\n".join(_section(file.stem, published.load(file.stem)) for file in files)
+
+
+def _section(name: str, f: Figures) -> str:
+    def rate(key: str) -> str:
+        return f"{f[key]['steps_per_second']:,.0f}"
+
+    def ratio(key: str, other: str) -> str:
+        return f"{f[key]['steps_per_second'] / f[other]['steps_per_second']:.2f}×"
+
+    def against(key: str, other: str) -> str:
+        return f"{rate(other)} ({ratio(key, other)})" if other in f else "not run"
+
+    def headline(w: str) -> list[str]:
+        share = f[f"{w}/ours"]["steps_per_second"] * flops_per_step(w) / f["machine"]["flops"]
+        both = f[f"{w}/ours"], f[f"{w}/rejax"]
+        return [
+            *(f"`{w}`", rate(f"{w}/ours"), rate(f"{w}/rejax")),
+            *(f"**{ratio(f'{w}/ours', f'{w}/rejax')}**", f"{WORKLOADS[w]}×"),
+            " / ".join(f"{side['compile_seconds']:.1f}" for side in both),
+            " / ".join(f"{side['peak_bytes'] / 1e9:.2f}" for side in both),
+            f"{share:.0%}",
+        ]
+
+    def others(w: str) -> list[str]:
+        peers = [against(f"{w}/ours", f"{w}/{peer}") for peer in ("rejax-split", "sb3", "sbx")]
+        return [f"`{w}`", *peers, rate(f"{w}/ours-1"), against(f"{w}/ours-1", f"{w}/rejax-1")]
+
+    def pair(row: tuple[str, str, str, str]) -> list[str]:
+        work, peer, label, target = row
+        ours, theirs = f"{work}/ours", f"{work}/{peer}"
+        return [f"`{work}`", label, rate(ours), rate(theirs), f"**{ratio(ours, theirs)}**", target]
+
+    def capacity(kind: str) -> list[str]:
+        keys = [[f"capacity/{kind}/{d}/{size}" for size in CAPACITIES] for d in ("train", "run")]
+        return [kind, *(ratio(*both) for both in keys)]
+
+    def many_seeds(row: tuple[str, int]) -> list[Any]:
+        ours, theirs = (f"{row[0]}/{side}-{row[1]}" for side in ("ours", "rejax"))
+        return [f"`{row[0]}`", row[1], rate(ours), against(ours, theirs)]
+
+    pairs = [(w, "flax", "`flax.linen.Conv`", "3×") for w in CONV_WORKLOADS]
+    pairs.append(("prioritized", "flashbax", "flashbax", "2×"))
+    _, backend, _, version = name.split("-")
+    parts = [
+        f"### {backend.upper()}, jax {version}",
+        f"{f['machine']['description']}. A large float32 matrix product reaches "
+        f"{f['machine']['flops'] / 1e9:,.0f} GFLOP/s.",
+        _table(
+            "16 seeds|Steps/s|rejax|Ratio|Target|Compile s, ours / rejax|Peak GB, ours / rejax|"
+            "Share of matrix rate",
+            headline,
+            WORKLOADS,
+        ),
+        _table(
+            "Steps/s (our ratio)|rejax, a device a core|Stable-Baselines3|SBX|One seed|rejax, one",
+            others,
+            WORKLOADS,
+        ),
+        _table("16 seeds|Against|Ours, a second|Theirs|Ratio|Target", pair, pairs),
+        _table("Cost of a step, capacity 1,000,000 over 10,000|`train`|`run`", capacity, MEMORIES),
+        _table("Work|Seeds|Steps/s|rejax", many_seeds, itertools.product(WORKLOADS, SEED_COUNTS)),
+        _table("Also|Measured|Target", lambda row: row(f), (_memory, _overhead, _repeat, _help)),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _memory(f: Figures) -> list[str]:
+    small, large = (f[f"memory/{size}"]["peak_bytes"] for size in MEMORY_CAPACITIES)
+    held = 16 * _CARTPOLE_ROW_BYTES * (MEMORY_CAPACITIES[1] - MEMORY_CAPACITIES[0])
+    label = f"Peak memory over {held / 1e9:.2f} GB of buffers, checkpoints included"
+    return [label, f"{(large - small) / held:.2f}× + {small / 1e9:.2f} GB", "1.3× + fixed"]
+
+
+def _overhead(f: Figures) -> list[str]:
+    run, train = (f[f"overhead/{driver}"]["wall_seconds"] for driver in ("run", "train"))
+    return [
+        f"`run`, writing its folder, over {train:.0f} s of bare `train`",
+        f"{run / train - 1:+.0%}",
+        "5%",
+    ]
+
+
+def _repeat(f: Figures) -> list[str]:
+    cold, warm, again = (f["startup"][key] for key in ("cold", "warm", "compiled_again"))
+    label = "From command to first update: first time / again with another learning rate"
+    return [label, f"{cold:.1f} s / {warm:.1f} s, {again} programs compiled", "0 compiled"]
+
+
+def _help(f: Figures) -> list[str]:
+    return ["`purejaxrl --help`", f"{f['startup']['help']:.2f} s", "0.5 s"]
+
+
+def _table(header: str, make_row: Callable[[Any], Sequence[Any]], items: Iterable[Any]) -> str:
+    rows = []
+    for item in items:
+        with contextlib.suppress(KeyError):
+            rows.append(make_row(item))
+    return published.table(header.split("|"), rows) if rows else ""
