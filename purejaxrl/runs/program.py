@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -91,7 +92,11 @@ class Program:
                 "report": self._over_runs(self._report_one, True).trace(self._example, state),
                 "final_return": self._over_runs(self._final_one).trace(self._example, state),
             }
-            self._compiled = {name: part.lower().compile() for name, part in traced.items()}
+            lowered = [part.lower() for part in traced.values()]
+            # Much of XLA's work on one program is serial, and it releases the interpreter.
+            with ThreadPoolExecutor(len(lowered) if jax.process_count() == 1 else 1) as pool:
+                compiled = pool.map(lambda part: part.compile(), lowered)
+                self._compiled = dict(zip(traced, compiled, strict=True))
         return time.perf_counter() - began
 
     def start(self, inputs: Inputs) -> RunState:

@@ -36,8 +36,12 @@ class Result(struct.PyTreeNode):
 
     @property
     def state(self) -> Any:
-        """The agent's final state. `Policy` also applies the observation normaliser."""
+        """The agent's final state. It expects observations that went through `normalize`."""
         return self._actor.state
+
+    def normalize(self, observation: Any) -> Any:
+        """Apply one seed's frozen observation normaliser, if `loop.normalize_observations`."""
+        return self._actor.normalizer(observation)
 
 
 def train(experiment: Experiment, key: jax.Array) -> Result:
