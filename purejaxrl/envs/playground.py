@@ -48,7 +48,7 @@ class State(struct.PyTreeNode):
 def make(id: str) -> tuple["Task", Params]:
     """Return the environment of one of the `IDS`, and its parameters."""
     task = Task(IDS[id])
-    _load(task.name)
+    _load(task.name)  # Now, because a model that first loads under jit would hold tracers.
     return task, Params(
         int(_package().dm_control_suite.get_default_config(task.name).episode_length)
     )

@@ -50,8 +50,17 @@ def describe(actor: Actor, config: Any) -> dict[str, Any]:
 
 
 def is_complete(header: Mapping[str, Any]) -> bool:
-    """Tell whether a header from a file has every field."""
-    return all(name in header and isinstance(header[name], kind) for name, kind in _FIELDS.items())
+    """Tell whether a header from a file has every field, in its right form."""
+    if not all(name in header and isinstance(header[name], kind) for name, kind in _FIELDS.items()):
+        return False
+    try:
+        _rebuild_spec(header, None)
+    except UsageError:
+        return True  # It says for itself what is wrong.
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return False
+    paths = [value for key, value in header["settings"].items() if key.endswith(".path")]
+    return all(isinstance(path, str) for path in (*paths, *header["objects"].values()))
 
 
 def rebuild(

@@ -1,0 +1,181 @@
+"""`collect` and `eval`, on policies whose returns are known."""
+
+import json
+import math
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from gymnax.environments import environment, spaces
+from PIL import Image
+
+import purejaxrl as rl
+from purejaxrl import data
+from purejaxrl.cli.main import cli
+from purejaxrl.envs.adapter import EnvState
+from purejaxrl.runs import animation, collect, drawing, scoring
+from tests import tiny_envs
+from tests.runs import hand_agent
+
+CUE = "tests.tiny_envs:follow_cue_in_dict"  # Pays 1 for matching the cue, on each of 2 steps.
+CONFIG = f"""
+format = 1
+seeds = 3
+seed = 7
+agent.name = "tests.runs.hand_agent:"
+env.id = "{CUE}"
+env.max_steps_in_episode = 5
+"""
+
+
+def coin():
+    """Action 1 ends the episode, so at random the length is geometric with mean 2."""
+    made = tiny_envs.Tiny(lambda state, action: (1.0, action == 1), spaces.Discrete(2))
+    return made, environment.EnvParams(max_steps_in_episode=30)
+
+
+@pytest.fixture(autouse=True)
+def _here(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for name in ("collect", "evaluate"):
+        monkeypatch.setattr(f"purejaxrl.cli.{name}.prepare_jax", lambda: None)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Run 0 always matches the cue, run 1 never does, and run 2 diverged."""
+    spec, folder = rl.make_env(CUE).spec, tmp_path / "run"
+    for run, slope in enumerate((1.0, -1.0, math.nan)):
+        hand_agent.policy(spec, slope).save(folder / "policies" / f"run-{run}.npz")
+    (folder / "config.toml").write_text(CONFIG)
+    rows = "run,seed,step,train_return,eval_return\n0,7,9,1,5\n1,8,9,1,0\n2,9,9,,\n"
+    (folder / "metrics.csv").write_text(rows)
+    return folder
+
+
+def command(line):
+    result = CliRunner().invoke(cli, line.split(), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_episodes_are_whole_across_chunks_and_short_ones_are_not_favoured(monkeypatch):
+    monkeypatch.setattr(collect, "_MOST_STEPS", 3)
+    env = rl.make_env(coin)
+    dataset = collect.collect(env, None, episodes=1001)
+    assert dataset.num_trajectories == 1001
+    np.testing.assert_array_equal(dataset.observation[:, 0], dataset.step)
+    np.testing.assert_array_equal(dataset.next_observation[:, 0], dataset.step + 1)
+    np.testing.assert_array_equal(dataset.terminated, dataset.action == 1)
+    # The first 256 to finish, of 256 environments that go on playing, would average about 1.3.
+    few = collect.collect(env, None, episodes=256)
+    assert abs(few.lengths.mean() - 2) < 3 * math.sqrt(2 / 256)
+    np.testing.assert_array_equal(collect.collect(env, None, episodes=256).action, few.action)
+    assert collect.collect(env, None, episodes=256, seed=1).lengths.tolist() != few.lengths.tolist()
+
+
+def test_the_carry_starts_afresh_with_each_episode(monkeypatch):
+    monkeypatch.setattr(collect, "_MOST_ENVS", 2)
+    env = rl.make_env(tiny_envs.counter)
+    dataset = collect.collect(env, hand_agent.policy(env.spec, counts=True), episodes=5)
+    assert dataset.action.tolist() == [1, 0, 0] * 5
+    assert dataset.truncated.tolist() == [False, False, True] * 5
+
+
+def test_an_episode_that_never_ends_is_refused():
+    class Timeless(tiny_envs.Tiny):
+        def is_truncated(self, state, params):
+            return jnp.array(False)
+
+    made = Timeless(lambda state, action: (0.0, False), spaces.Discrete(2))
+    with pytest.raises(rl.UsageError, match="past max_steps_in_episode"):
+        collect.collect(rl.make_env((made, environment.EnvParams(4))), None, episodes=1)
+
+
+def test_collect_writes_a_file_that_fits_the_environment(folder):
+    line = f"collect {CUE} --policy run --episodes 8 --set env.max_steps_in_episode=5"
+    assert "8 episodes, 40 steps, mean return 5\n" in command(f"{line} --out best.csv")
+    moved = data.read("best.csv").transitions(rl.make_env(CUE).spec)
+    np.testing.assert_array_equal(moved.action, moved.observation["cue"][:, 0] > 0)
+    assert "mean return 0\n" in command(f"{line} --run 1 --out best.csv --overwrite")
+    command(f"{line} --explore --out mixed.npz")
+    assert 0 < data.read("mixed.npz").reward.mean() < 1
+    with pytest.warns(UserWarning, match="env.max_steps_in_episode=5"):
+        assert "16 steps" in command(f"collect {CUE} --policy run --episodes 8 --out short.csv")
+
+
+def test_eval_scores_each_run_in_its_own_environment(folder, monkeypatch):
+    monkeypatch.setattr(scoring, "_MOST_ENVS", 4)
+    runs = json.loads(command("eval run --json --episodes 7"))["runs"]
+    assert [(run["seed"], run["mean"]) for run in runs] == [(7, 5), (8, 0), (9, None)]
+    text = command("eval run --episodes 7 --set env.max_steps_in_episode=3")
+    assert "diverged" in text
+    assert "mean 1.5, interquartile mean 1.5, over 2 seeds, without the 1" in text
+
+
+def test_scores_agree_with_a_closed_form():
+    env = rl.make_env(coin)  # A positive cue ends the episode at once; any other lasts 30 steps.
+    returns = scoring.play(hand_agent.policy(env.spec), env, episodes=1025, seed=0)
+    assert len(returns) == 1025
+    assert set(returns) == {1, 30}
+    assert abs(returns.mean() - 15.5) < 3 * 14.5 / math.sqrt(1025)
+
+
+def test_a_gif_has_a_frame_a_step_until_it_must_be_thinned(folder, monkeypatch):
+    line = "eval run --run 0 --episodes 4 --gif out/a.gif --overwrite"
+    assert "5 steps, return 5" in command(line)
+    with Image.open("out/a.gif") as gif:
+        assert gif.n_frames == 5
+    monkeypatch.setattr(animation, "_MOST_FRAMES", 4)
+    command(f"{line} --set env.max_steps_in_episode=10")
+    with Image.open("out/a.gif") as gif:
+        assert gif.n_frames == 4  # Steps 1, 5, 9 and the last.
+
+
+@pytest.mark.parametrize(("name", "lean"), [("CartPole-v1", 1), ("Pendulum-v1", -1)])
+def test_a_sketch_leans_the_way_of_the_angle(name, lean):
+    state = type("State", (), {"x": 0.0, "theta": 0.5})
+    pixels = np.asarray(drawing.drawer(rl.make_env(name))(EnvState(None, state)))
+    rows, columns = np.nonzero(np.all(pixels == (230, 159, 0), axis=-1))
+    slope = np.polyfit(-rows, columns, 1)[0]
+    assert slope == pytest.approx(lean * math.tan(0.5), abs=0.05)
+
+
+def test_an_environments_own_figure_is_drawn():
+    from matplotlib import pyplot
+
+    class Red(tiny_envs.Tiny):
+        def render(self, state, params):
+            return pyplot.subplots(facecolor="red")
+
+    env = rl.make_env((Red(lambda *_: (0.0, False), spaces.Discrete(2)), environment.EnvParams()))
+    open_before = pyplot.get_fignums()
+    assert drawing.drawer(env)(EnvState(None, None)).getpixel((0, 0)) == (255, 0, 0)
+    assert pyplot.get_fignums() == open_before
+    with pytest.raises(rl.UsageError, match="cannot be drawn"):
+        drawing.drawer(rl.make_env(coin))
+
+
+@pytest.mark.filterwarnings("ignore:The policy was trained")
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("collect tests.tiny_envs:counter --policy run --out a.csv", "does not fit"),
+        (f"collect {CUE} --policy run --run 2 --out a.csv", "diverged"),
+        (f"collect {CUE} --explore --out a.csv", "no effect without --policy"),
+        (f"collect {CUE} --out run/metrics.csv", "--overwrite"),
+        (f"collect {CUE} --out a.xlsx", "format"),
+        (f"collect {CUE} --out a.csv --set agent.gamma=1", "only the environment's options"),
+        (f"collect {CUE} --out a.csv --episodes 1000000000", "past the limit"),
+        ("eval absent", "does not exist"),
+        ("eval run/policies/run-0.npz", "Give the run folder"),
+        ("eval run --run 3", "0 to 2"),
+        ("eval run --gif a.png", r"\.gif"),
+        ("eval run --set env.sise=3", "Unknown environment option"),
+    ],
+)
+def test_mistakes(folder, line, message):
+    with pytest.raises(rl.UsageError, match=message):
+        command(line)
+    assert [path.name for path in folder.parent.iterdir()] == ["run"]

@@ -1,0 +1,248 @@
+"""Policies: what they compute, what they keep, and their files."""
+
+import collections
+import json
+from pathlib import Path
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import purejaxrl as rl
+from purejaxrl.agents import dqn, ppo
+from purejaxrl.training.learner import Actor
+from purejaxrl.training.normalizer import ObservationNormalizer
+from purejaxrl.training.registry import AGENTS, find_agent
+from tests.runs import hand_agent
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "policies"
+DISCRETE = rl.Spec.discrete(np.zeros(3, np.float32), 4)
+CONTINUOUS = rl.Spec.continuous(np.zeros(3, np.float32), [0, -1], [4, 0])
+SMALL = rl.Torso(hidden_sizes=(5,))
+SEEN = np.random.default_rng(0).normal(size=(32, 3)).astype(np.float32)
+Pair = collections.namedtuple("Pair", "left right")
+
+
+class Wide(nn.Module):
+    width: int = 2
+
+    @nn.compact
+    def __call__(self, observation):
+        return nn.Dense(self.width)(observation)
+
+
+def random_actor(module, spec, config, normalized=False):
+    """Fill an actor with NumPy's random numbers, which compiles nothing."""
+    rng = np.random.default_rng(1)
+
+    def create():
+        state = module.init(jax.random.key(0), spec, config)
+        return Actor(state, ObservationNormalizer.create(spec, normalized), module, spec)
+
+    def fill(path, like):
+        if jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key):
+            return jax.random.key(0)
+        values = rng.normal(size=like.shape)
+        positive = "variance" in jax.tree_util.keystr(path)
+        return np.asarray(0.1 + abs(values) if positive else values).astype(like.dtype)
+
+    actor = jax.tree.map_with_path(fill, jax.eval_shape(create))
+    return actor.replace(state=actor.state.replace(config=jax.tree.map(np.float32, config)))
+
+
+def random_policy(module, spec, **settings):
+    config = module.Config(schedule_updates=10.0, **{"network": SMALL} | settings)
+    return rl.Policy.from_actor(random_actor(module, spec, config), config)
+
+
+def reloaded(policy, folder, **options):
+    policy.save(folder / "policy.npz", overwrite=True)
+    return rl.Policy.load(folder / "policy.npz", **options)
+
+
+def rewrite(path, change):
+    with np.load(path) as file:
+        arrays = dict(file)
+    header = json.loads(arrays["purejaxrl_policy"].item())
+    change(header, arrays)
+    np.savez(path, **arrays | {"purejaxrl_policy": np.array(json.dumps(header).encode())})
+
+
+@pytest.fixture(scope="module")
+def normalized_dqn():
+    config = dqn.Config(network=SMALL, schedule_updates=10.0)
+    actor = random_actor(dqn, DISCRETE, config, normalized=True)
+    return actor, rl.Policy.from_actor(actor, config)
+
+
+@pytest.fixture
+def saved(normalized_dqn, tmp_path):
+    normalized_dqn[1].save(tmp_path / "policy.npz")
+    return tmp_path / "policy.npz"
+
+
+def test_a_loaded_policy_acts_as_numpy_says(normalized_dqn, saved):
+    actor = normalized_dqn[0]
+    (moments,) = actor.normalizer.moments
+    hidden, head = (actor.state.params[part]["Dense_0"] for part in ("torso", "head"))
+    scores = (SEEN - moments.mean) / np.sqrt(moments.variance)
+    features = np.maximum(scores @ hidden["kernel"] + hidden["bias"], 0)
+    expected = np.argmax(features @ head["kernel"] + head["bias"], axis=-1)
+    assert len(set(expected)) > 1
+
+    policy = rl.Policy.load(saved)
+    assert policy.spec == DISCRETE
+    assert isinstance(policy(SEEN), np.ndarray)
+    np.testing.assert_array_equal(policy(SEEN), expected)
+    np.testing.assert_array_equal(policy(SEEN.reshape(4, 8, 3)), expected.reshape(4, 8))
+    assert policy(SEEN[3].tolist()) == policy(SEEN[3].astype(float)) == expected[3]
+    inside = jax.jit(lambda policy, seen: jax.vmap(policy)(seen))(policy, SEEN)
+    np.testing.assert_array_equal(inside, expected)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_every_agent_keeps_what_it_acts_with_and_nothing_else(name, tmp_path):
+    module = find_agent(name)
+    spec = CONTINUOUS if module.Config().traits.actions == "continuous" else DISCRETE
+    policy = random_policy(module, spec)
+    again = reloaded(policy, tmp_path)
+    assert again._layout == policy._layout
+    jax.tree.map(np.testing.assert_array_equal, again._arrays, policy._arrays)
+    with np.load(tmp_path / "policy.npz") as file:
+        kept = " ".join(file)
+    assert "kernel" in kept
+    assert not any(word in kept for word in ("opt_state", "target_params", "critic"))
+    assert not again.recurrent
+
+
+def test_a_recurrent_policy_follows_the_agent_and_needs_its_carry(tmp_path):
+    config = ppo.Config(network=SMALL, recurrent=True, carry_size=3, schedule_updates=10.0)
+    actor = random_actor(ppo, CONTINUOUS, config)
+    policy = reloaded(rl.Policy.from_actor(actor, config), tmp_path)
+    carry = own_carry = None
+    for _ in range(3):
+        action, carry = policy.step(SEEN[0], carry)
+        wanted, own_carry, _ = actor.act(SEEN[:1], jax.random.key(0), own_carry, explore=False)
+        np.testing.assert_allclose(action, wanted[0], atol=1e-5)
+    assert not np.allclose(action, policy.step(SEEN[0])[0])
+    with pytest.raises(rl.UsageError, match=r"policy\.step"):
+        policy(SEEN[0])
+    with pytest.raises(rl.UsageError, match="batch axes"):
+        policy.step(SEEN, carry)
+
+
+def test_a_result_gives_the_policy_of_the_chosen_run():
+    runs = [hand_agent.policy(DISCRETE, slope, gamma=abs(slope) / 4) for slope in (1.0, -2.0)]
+    actors = jax.tree.map(lambda *x: jnp.stack(x), *((p._actor(), p._config) for p in runs))
+    fields = {"returns": None, "metrics": {}, "diverged_at": None, "steps": ()}
+    result = rl.Result(final_return=np.zeros(2), _actor=actors[0], _config=actors[1], **fields)
+    second = rl.Policy.from_result(result, 1)
+    np.testing.assert_array_equal(second(SEEN), SEEN[:, -1] < 0)
+    assert second._config.gamma == 0.5
+    for index in (None, 2, (0, 0)):
+        with pytest.raises(rl.UsageError, match="holds 2 runs"):
+            rl.Policy.from_result(result, index)
+
+
+def test_a_users_agent_keeps_its_own_types_and_explores_on_request(tmp_path):
+    policy = hand_agent.policy(DISCRETE, -1.5)
+    again = reloaded(policy, tmp_path)
+    assert sorted(again._arrays) == ["state/slope", "state/stream"]
+    assert again._arrays["state/slope"].dtype == jnp.bfloat16
+    np.testing.assert_array_equal(again(SEEN), SEEN[:, -1] < 0)
+    tossed, _ = again.step(SEEN, explore_key=jax.random.key(1))
+    np.testing.assert_array_equal(tossed, policy.step(SEEN, explore_key=jax.random.key(1))[0])
+    assert np.any(tossed != again(SEEN))
+
+
+def test_objects_without_an_import_path_are_asked_for_again(tmp_path):
+    class Local(Wide):
+        pass
+
+    assert reloaded(
+        random_policy(dqn, DISCRETE, network=Wide(7)), tmp_path
+    )._config.network == Wide(7)
+    policy = random_policy(dqn, DISCRETE, network=Local(3))
+    with pytest.raises(rl.UsageError, match="network="):
+        reloaded(policy, tmp_path)
+    assert reloaded(policy, tmp_path, network=Local(3))._layout == policy._layout
+    with pytest.raises(rl.UsageError, match="does not fit"):
+        reloaded(policy, tmp_path, network=Local(4))
+
+    policy = hand_agent.policy(DISCRETE, squash=jnp.negative)
+    with pytest.raises(rl.UsageError, match="squash="):
+        reloaded(policy, tmp_path)
+    again = reloaded(policy, tmp_path, squash=jnp.negative)
+    np.testing.assert_array_equal(again(SEEN), SEEN[:, -1] < 0)
+
+    path = tmp_path / "policy.npz"
+    rewrite(path, lambda header, _: header.update(agent="<__main__>"))
+    with pytest.raises(rl.UsageError, match="agent="):
+        rl.Policy.load(path, squash=jnp.negative)
+    assert rl.Policy.load(path, agent=hand_agent, squash=jnp.negative)._layout == again._layout
+
+
+def test_structured_observations(tmp_path):
+    example = {"a": SEEN[0], "b": (np.zeros((4, 4, 1), np.uint8), [np.int32(0)])}
+    spec = rl.Spec.discrete(example, 2)
+    policy = reloaded(hand_agent.policy(spec), tmp_path)
+    assert policy.spec == spec
+    assert policy(example) == (SEEN[0, -1] > 0)
+    with pytest.raises(rl.UsageError, match="structure"):
+        policy({"a": SEEN[0]})
+
+    spec = rl.Spec.discrete(Pair(SEEN[0], SEEN[1]), 2)
+    with pytest.raises(rl.UsageError, match="spec="):
+        reloaded(hand_agent.policy(spec), tmp_path)
+    assert reloaded(hand_agent.policy(spec), tmp_path, spec=spec).spec == spec
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda header, _: header.update(format=2), "Upgrade purejaxrl"),
+        (lambda header, _: header.pop("settings"), "damaged"),
+        (lambda header, _: header.update(observation={"shape": 3}), "damaged"),
+        (lambda header, _: header["settings"].update({"network.path": "math:sqrt"}), "no Flax"),
+        (lambda header, _: header["settings"].update({"network.hidden_sizes": [6]}), "not fit"),
+        (lambda _, arrays: arrays.pop("normalizer/moments/0/mean"), "is missing"),
+        (lambda _, arrays: arrays.update({"state/params/more": np.ones(1)}), "no use for"),
+        (lambda _, arrays: arrays.update(more=np.array([{}], object)), "damaged"),
+    ],
+)
+def test_changed_files_are_refused(saved, change, message):
+    rewrite(saved, change)
+    with pytest.raises(rl.UsageError, match=message):
+        rl.Policy.load(saved)
+
+
+def test_mistakes(normalized_dqn, saved):
+    policy, folder = normalized_dqn[1], saved.parent
+    (folder / "cut.npz").write_bytes(saved.read_bytes()[:-200])
+    np.savez(folder / "other.npz", x=np.ones(1))
+    for mistake, message in [
+        (lambda: policy.save(saved), "already exists"),
+        (lambda: policy.save(folder / "policy.pkl"), r"\.npz"),
+        (lambda: policy(np.zeros(4)), r"shape \(3,\)"),
+        (lambda: policy("left"), "numbers"),
+        (lambda: rl.Policy.load(folder / "cut.npz"), "damaged"),
+        (lambda: rl.Policy.load(folder / "other.npz"), "not a policy"),
+        (lambda: rl.Policy.load(folder / "absent.npz"), "does not exist"),
+        (lambda: rl.Policy.load(folder), "not a run folder"),
+        (lambda: rl.Policy.load(saved, run=1), "no run to choose"),
+        (lambda: rl.Policy.load(saved, netwrk=SMALL), "Did you mean 'network'"),
+        (lambda: rl.Policy.load(saved, gamma=0.5), "cannot be changed"),
+        (lambda: rl.Policy.load(saved, spec=CONTINUOUS), "its actions are 0 to 3"),
+    ]:
+        with pytest.raises(rl.UsageError, match=message):
+            mistake()
+
+
+@pytest.mark.parametrize("name", ["dqn", "recurrent_ppo", "sac"])
+def test_files_of_format_1_still_act_the_same(name):
+    policy, carry = rl.Policy.load(FIXTURES / f"format_1_{name}.npz"), None
+    for step in json.loads((FIXTURES / "format_1_actions.json").read_text())[name]:
+        action, carry = policy.step(step["observation"], carry)
+        np.testing.assert_allclose(action, step["action"], atol=1e-4)
