@@ -51,10 +51,15 @@ def choose(state: State, values: jax.Array, key: jax.Array, explore: bool) -> ja
     return epsilon_greedy(key, values, epsilon(state)) if explore else Categorical(values).mode()
 
 
-def stored(batch: Batch, name: str) -> PyTree:
-    """Return one of the extras that `act` gave."""
+def stored(batch: Batch, name: str, like: jax.Array | None = None) -> PyTree:
+    """Return one of the extras that `act` gave. Any shape but that of `like` would broadcast."""
     if name not in batch.extras:
         raise UsageError(f"batch.extras lacks {name!r}: store the extras that act returns.")
+    if like is not None and batch.extras[name].shape != like.shape:
+        raise UsageError(
+            f"batch.extras[{name!r}] has the wrong shape: store it as act returns it, "
+            "behind the same leading axes as the rest of the batch."
+        )
     return batch.extras[name]
 
 

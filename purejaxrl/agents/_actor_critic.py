@@ -85,7 +85,7 @@ def unroll(part: str, params: PyTree, state: State, batch: Batch) -> tuple[Any, 
 
 def sampled(state: State, batch: Batch) -> jax.Array:
     """Return what the policy drew: a clipped action does not have the policy's density."""
-    return batch.action if state.spec.num_actions else stored(batch, "sample")
+    return batch.action if state.spec.num_actions else stored(batch, "sample", batch.action)
 
 
 def targets_and_advantages(state: State, batch: Batch) -> tuple[jax.Array, jax.Array]:

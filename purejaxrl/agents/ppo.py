@@ -49,7 +49,7 @@ def _loss(
     config, (batch, target, advantage) = state.config, data
     policy, _ = unroll("actor", params, state, batch)
     value, _ = unroll("critic", params, state, batch)
-    log_ratio = policy.log_prob(sampled(state, batch)) - stored(batch, "log_prob")
+    log_ratio = policy.log_prob(sampled(state, batch)) - stored(batch, "log_prob", batch.reward)
     ratio = jnp.exp(log_ratio)
     clipped = jnp.clip(ratio, 1 - config.clip, 1 + config.clip)
     policy_loss = -jnp.minimum(ratio * advantage, clipped * advantage).mean()
