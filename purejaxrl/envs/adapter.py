@@ -1,6 +1,7 @@
 """One interface over gymnax environments: a pytree whose leaves are their parameters."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -62,7 +63,7 @@ class Env(struct.PyTreeNode):
 
     def reset(self, key: jax.Array) -> EnvState:
         """Start an episode."""
-        observation, inner = self._definition.inner.reset(key, self.params)
+        observation, inner = _with_key(self._definition.inner.reset, key, self.params)
         return EnvState(self._in_stored_form(observation), strongly_typed(inner))
 
     def step(
@@ -74,8 +75,9 @@ class Env(struct.PyTreeNode):
         """
         if not self.spec.num_actions:
             action = clip_action(self.spec, action)
-        observation, inner, reward, terminated, truncated, info = self._definition.inner.step(
-            key, state.inner, jnp.reshape(action, self._definition.action_shape), self.params
+        shaped = jnp.reshape(action, self._definition.action_shape)
+        observation, inner, reward, terminated, truncated, info = _with_key(
+            self._definition.inner.step, key, state.inner, shaped, self.params
         )
         transition = Transition(
             observation=state.observation,
@@ -93,3 +95,12 @@ class Env(struct.PyTreeNode):
             self.spec.observation,
             observation,
         )
+
+
+def _with_key(method: Callable[..., Any], key: jax.Array, *arguments: Any) -> Any:
+    """`jax.random.poisson` takes only Threefry keys, and the loop's are of a cheaper kind."""
+    try:
+        return method(key, *arguments)
+    except NotImplementedError:
+        bits = jax.random.bits(key, (2,), jnp.uint32)
+        return method(jax.random.wrap_key_data(bits, impl="threefry2x32"), *arguments)
