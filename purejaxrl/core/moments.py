@@ -21,20 +21,20 @@ class Moments(struct.PyTreeNode):
         zeros = jnp.zeros(shape, jnp.float32)
         return cls(zeros, zeros + 1, jnp.zeros((), jnp.int32))
 
-    def update(self, values: jax.Array) -> "Moments":
+    def update(self, values: jax.Array, worth: int = 1) -> "Moments":
         """Merge one batch, from deviations alone: E[x²] − E[x]² cancels in float32.
 
-        Batches count equally, so they must be of one size. A count of batches stays exact where
-        a float32 count of samples would stall.
+        Batches count equally, but for one that is `worth` several. A count of batches stays exact
+        where a float32 count of samples would stall.
         """
         rows = math.prod(values.shape[: values.ndim - self.mean.ndim])
         values = values.astype(jnp.float32).reshape(rows, *self.mean.shape)
         offsets = values - values[:1]
         shift = values[0] - self.mean + offsets.mean(axis=0)
-        share = 1 / (self.batches + 1).astype(jnp.float32)
+        share = worth / (self.batches + worth).astype(jnp.float32)
         pooled = (1 - share) * self.variance + share * offsets.var(axis=0)
         variance = pooled + share * (1 - share) * shift**2
-        return Moments(self.mean + share * shift, variance, self.batches + 1)
+        return Moments(self.mean + share * shift, variance, self.batches + worth)
 
     @property
     def deviation(self) -> jax.Array:

@@ -28,6 +28,10 @@ def unavailable_settings(experiment: Experiment) -> dict[str, str]:
     if not traits.demonstrations:
         for key in ("memory.demo_bonus", "loop.pretrain_updates"):
             reasons[key] = f"{name} does not learn from demonstrations"
+    else:
+        reasons["loop.normalize_rewards"] = (
+            "the agent's own returns give no scale for demonstrated rewards; use loop.log_rewards"
+        )
     if traits.on_policy:
         replay = [f"memory.{field}" for field in declared_settings(MemoryConfig)]
         for key in (*replay, "loop.updates", "loop.warmup_steps"):

@@ -48,7 +48,8 @@ class Learner(struct.PyTreeNode):
         state = strongly_typed(module.init(agent_key, spec, _scheduled(experiment.agent, plan)))
         normalizer = ObservationNormalizer.create(spec, loop.normalize_observations)
         if experiment.demos is not None:
-            normalizer = normalizer.update(experiment.demos.observation)
+            worth = max(1, len(experiment.demos.reward) // plan.steps_per_iteration)
+            normalizer = normalizer.update(experiment.demos.observation, worth)
         return cls(
             Actor(state, normalizer, module, spec),
             RewardNormalizer.create(loop.num_envs) if loop.normalize_rewards else None,
