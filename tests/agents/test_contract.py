@@ -1,0 +1,180 @@
+"""What every agent promises. A new one joins by being listed in `cases.CONTRACT`."""
+
+import functools
+
+import chex
+import jax
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import purejaxrl as rl
+from purejaxrl.core.settings import declared_settings
+from purejaxrl.training.registry import AGENTS
+from tests.agents import equations, layout
+from tests.agents.cases import CARRY, CONTINUOUS, CONTRACT, DISCRETE, FEATURES, key, with_floats
+
+OBSERVATIONS = np.random.default_rng(3).standard_normal((400, FEATURES), np.float32)
+ACTING = [name for name in CONTRACT if name != "curiosity"]
+every_agent = pytest.mark.parametrize("name", CONTRACT)
+
+
+def test_every_agent_is_listed():
+    assert {*AGENTS, *rl.agents.__all__} <= set(CONTRACT)
+    for name in AGENTS:
+        assert hasattr(CONTRACT[name].config, "recurrent") == (f"recurrent {name}" in CONTRACT)
+
+
+@every_agent
+def test_first_state(name):
+    one, same, other = (jax.device_get(CONTRACT[name].first_state(seed)) for seed in (0, 0, 1))
+    chex.assert_trees_all_equal(one, same)
+    assert not np.array_equal(one.key, other.key)
+    for (path, a), b in zip(
+        jax.tree.leaves_with_path(one.params), jax.tree.leaves(other.params), strict=True
+    ):
+        assert not np.array_equal(a, b) or np.ptp(a) == 0, path
+    for part, target in (one.target_params or {}).items():
+        chex.assert_trees_all_equal(target, one.params[part])
+
+
+@every_agent
+def test_update_is_pure_and_keeps_the_form_of_the_state(name):
+    case = CONTRACT[name]
+    state = case.first_state(0)
+    before = jax.tree.map(np.array, state)
+    after, metrics = case.module.update(state, case.batch)
+    again = case.module.update(state, case.batch)
+    chex.assert_trees_all_equal(*jax.device_get(((after, metrics), again)))
+    chex.assert_trees_all_equal(jax.device_get(state), before)
+    assert jax.tree.structure(after) == jax.tree.structure(state)
+    assert list(map(jax.typeof, jax.tree.leaves(after))) == [
+        jax.typeof(leaf) for leaf in jax.tree.leaves(state)
+    ]
+    assert int(after.updates) == 1
+    assert all(np.ndim(x) == 0 for metric, x in metrics.items() if metric != "priority")
+    chex.assert_tree_all_finite(jax.device_get(metrics))
+
+
+@every_agent
+def test_update_traces_once(name):
+    case, traces = CONTRACT[name], []
+
+    @jax.jit
+    def step(state):
+        traces.append(state)
+        return case.module.update(state, case.batch)[0]
+
+    # With concrete settings, as a user calls it.
+    state = jax.eval_shape(lambda: case.module.init(key(0), case.spec, case.config))
+    step.eval_shape(step.eval_shape(state))
+    assert len(traces) == 1
+
+
+@functools.cache
+def sweep(name):
+    """Two updates under vmap of the case's state, another seed's, and one per lowered setting."""
+    case = CONTRACT[name]
+    states = {"base": case.state, "seed": jax.device_get(case.first_state(1))}
+    for path, value in jax.tree.leaves_with_path(case.config):
+        setting = path[0].name
+        rule = declared_settings(type(case.config))[setting][1]
+        if not rule.needs or getattr(case.config, rule.needs[0]) == rule.needs[1]:
+            lower = 0.01 if setting == "max_grad_norm" else value / 2
+            states[setting] = with_floats(case.state, **{setting: lower})
+    together = jax.tree.map(lambda *leaves: np.stack(leaves), *states.values())
+    update = jax.jit(jax.vmap(case.module.update, (0, None)))
+    results = jax.device_get(update(update(together, case.batch)[0], case.batch))
+    return {row: (states[row], layout.rows(results, i)) for i, row in enumerate(states)}
+
+
+@every_agent
+def test_vmap_over_seeds_and_settings_equals_single_runs(name):
+    case = CONTRACT[name]
+    for state, together in sweep(name).values():
+        alone = case.module.update(case.module.update(state, case.batch)[0], case.batch)
+        for a, b in zip(*map(jax.tree.leaves, (together, jax.device_get(alone))), strict=True):
+            np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-5)
+
+
+def behaviour(case, state):
+    if case.agent == "curiosity":
+        shown = case.module.intrinsic_reward(state, case.batch)[1]
+    else:
+        carry = case.module.act(state, OBSERVATIONS, key(0))[1]
+        carry = carry if getattr(case.config, "noise", "") == "ou" else None
+        shown = case.module.act(state, OBSERVATIONS, key(1), carry)[0]
+    return np.concatenate(
+        [np.ravel(x) for x in jax.tree.leaves((state.params, state.target_params, shown))]
+    )
+
+
+@every_agent
+def test_no_float_setting_is_ignored(name):
+    shown = {row: behaviour(CONTRACT[name], after) for row, (_, (after, _)) in sweep(name).items()}
+    assert len(shown) > 6
+    if CONTRACT[name].batch.n_step:
+        del shown["gamma"]  # The view brings its own discount, which the loop builds from γ.
+    assert [row for row in shown if np.allclose(shown[row], shown["base"], 0, 1e-6)] == ["base"]
+
+
+def best_actions(case, state):
+    config, params = state.config, state.params
+    if case.agent == "successor":
+        return equations.successor_q(config, params, OBSERVATIONS).argmax(-1)
+    network = params.get("actor", params)
+    features = layout.torso(network, OBSERVATIONS, config.network.activation)
+    if getattr(config, "recurrent", False):
+        features = layout.gru(network, np.zeros((len(features), CARRY)), features)
+    outputs = layout.head(network, features)
+    if not case.spec.num_actions:
+        return equations.from_unit(np.tanh(outputs[:, :2]) if case.actor_loss else outputs)
+    outputs = equations.action_outputs(config, outputs)
+    if hasattr(config, "atoms"):
+        return np.argmax(softmax(outputs, -1) @ equations.support(config), -1)
+    return outputs.mean(-1).argmax(-1)
+
+
+@pytest.mark.parametrize("name", ACTING)
+def test_act_takes_the_best_action_unless_it_explores(name):
+    case = CONTRACT[name]
+    best = np.asarray(case.module.act(case.state, OBSERVATIONS, key(0), explore=False)[0])
+    np.testing.assert_allclose(best, best_actions(case, layout.in_float64(case.state)), atol=1e-5)
+    explored = np.asarray(case.module.act(case.state, OBSERVATIONS, key(0))[0])
+    assert explored.dtype == best.dtype == (np.int32 if case.spec.num_actions else np.float32)
+    assert np.mean(explored != best) > 0.2
+    low, high = (0, 2) if case.spec.num_actions else (equations.LOW, equations.HIGH)
+    assert np.all((low <= explored) & (explored <= high))
+
+
+@every_agent
+@pytest.mark.parametrize("field", ["reward", "action", "terminated", "next_observation"])
+def test_a_stray_axis_is_refused(name, field):
+    case = CONTRACT[name]
+    with pytest.raises(rl.UsageError, match="batch"):
+        stray = {field: getattr(case.batch, field)[..., None]}
+        case.module.update(case.state, case.batch.replace(**stray))
+
+
+@pytest.mark.parametrize("extra", ["log_prob", "sample", "carry"])
+def test_missing_or_misshapen_extras_are_refused(extra):
+    case = CONTRACT["recurrent ppo"]
+    others = {name: x for name, x in case.batch.extras.items() if name != extra}
+    stray = jax.tree.map(lambda x: x[..., None], case.batch.extras[extra])
+    for extras in [others] if extra == "carry" else [others, others | {extra: stray}]:
+        with pytest.raises(rl.UsageError, match=extra):
+            case.module.update(case.state, case.batch.replace(extras=extras))
+
+
+@pytest.mark.parametrize("name", ACTING)
+def test_mistakes_in_a_loop_of_ones_own(name):
+    case = CONTRACT[name]
+    with pytest.raises(rl.UsageError, match=r"observation\[None\]"):
+        case.module.act(case.state, OBSERVATIONS[0], key(0))
+    with pytest.raises(rl.UsageError, match=r"gamma must be in \[0, 1\]"):
+        case.module.init(key(0), case.spec, case.config.replace(gamma=1.5))
+    with pytest.raises(rl.UsageError, match="config must be"):
+        case.module.init(key(0), case.spec, CONTRACT["curiosity"].config)
+    if (kind := case.config.traits.actions) != "any":
+        with pytest.raises(rl.UsageError, match=f"needs {kind} actions"):
+            case.module.init(key(0), CONTINUOUS if kind == "discrete" else DISCRETE)
