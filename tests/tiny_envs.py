@@ -10,6 +10,7 @@ from gymnax.environments import environment, spaces
 @struct.dataclass
 class State(environment.EnvState):
     cue: jax.Array
+    paid: jax.Array
 
 
 class Tiny(environment.Environment):
@@ -17,16 +18,17 @@ class Tiny(environment.Environment):
 
     def __init__(self, rule, actions, observe=None):
         self.rule, self.actions = rule, actions
-        self.show = observe or (lambda s: jnp.stack([s.time.astype(jnp.float32), s.cue]))
+        self.show = observe or _time_and_cue
 
     def reset_env(self, key, params):
-        state = State(time=jnp.int32(0), cue=jax.random.rademacher(key, (), jnp.float32))
+        cue = jax.random.rademacher(key, (), jnp.float32)
+        state = State(time=jnp.int32(0), cue=cue, paid=jnp.float32(0))
         return self.show(state), state
 
     def step_env(self, key, state, action, params):
         reward, terminated = self.rule(state, action)
-        state = state.replace(time=state.time + 1)
-        return self.show(state), state, jnp.float32(reward), jnp.asarray(terminated), {}
+        state = state.replace(time=state.time + 1, paid=jnp.float32(reward))
+        return self.show(state), state, state.paid, jnp.asarray(terminated), {}
 
     def action_space(self, params):
         return self.actions
@@ -34,6 +36,10 @@ class Tiny(environment.Environment):
 
 def _made(limit, *arguments):
     return Tiny(*arguments), environment.EnvParams(max_steps_in_episode=limit)
+
+
+def _uneven_box():
+    return spaces.Box(np.array([0.0, -1.0]), np.array([4.0, 0.0]), (2,))
 
 
 def _pays_one(state, action):
@@ -47,6 +53,34 @@ def _match_cue(state, action):
 def _aim(state, action):
     best = jnp.array([2.0, -0.5]) + state.cue * jnp.array([1.0, 0.25])
     return 1 - jnp.sum(((action - best) / jnp.array([2.0, 0.5])) ** 2), True
+
+
+def _follow_cue(state, action):
+    return _match_cue(state, action)[0], False
+
+
+def _follow_aim(state, action):
+    return _aim(state, action)[0], False
+
+
+def _recall(state, action):
+    return (state.time == 2) & _match_cue(state, action)[0], state.time == 2
+
+
+def _time_and_cue(state):
+    return jnp.stack([state.time.astype(jnp.float32), state.cue])
+
+
+def _cue_and_pay(state):
+    return jnp.stack([state.cue, state.paid])
+
+
+def _cue_at_first(state):
+    return jnp.stack([state.time / 2, state.cue * (state.time == 0)])
+
+
+def _cue_far_from_zero(state):
+    return jnp.stack([1800 + 0.01 * state.cue, 1800.0])
 
 
 def _cue_only(state):
@@ -84,4 +118,29 @@ def match_cue_in_dict():
 
 def aim():
     """One step with uneven bounds; the best action, which pays 1, depends on the cue."""
-    return _made(1, _aim, spaces.Box(np.array([0.0, -1.0]), np.array([4.0, 0.0]), (2,)))
+    return _made(1, _aim, _uneven_box())
+
+
+def follow_cue():
+    """`match_cue` that ends only by an unseen limit of 2 steps: V = 1/(1 − γ). Shows its pay."""
+    return _made(2, _follow_cue, spaces.Discrete(2), _cue_and_pay)
+
+
+def follow_cue_in_dict():
+    """`follow_cue` with a dict observation that holds an image."""
+    return _made(2, _follow_cue, spaces.Discrete(2), _as_dict)
+
+
+def follow_faint_cue():
+    """`follow_cue` with observations that can be told apart only once normalised."""
+    return _made(2, _follow_cue, spaces.Discrete(2), _cue_far_from_zero)
+
+
+def follow_aim():
+    """`aim` that ends only by an unseen limit of 2 steps: V = 1/(1 − γ)."""
+    return _made(2, _follow_aim, _uneven_box(), _cue_only)
+
+
+def recall():
+    """Pays 1 on the third step for matching a cue that only the first step shows."""
+    return _made(3, _recall, spaces.Discrete(2), _cue_at_first)

@@ -1,0 +1,115 @@
+"""Bad input, and options that an agent cannot honour, are refused when the experiment is made."""
+
+import jax
+import pytest
+
+import purejaxrl as rl
+from purejaxrl.training.registry import AGENTS, find_agent
+from tests import tiny_envs as envs
+from tests.training.untuned import KEY, cue_demonstrations, untuned
+
+RECURRENT = {"agent.recurrent": True}
+
+
+@pytest.mark.parametrize(
+    ("agent", "env", "message"),
+    [
+        ("dnq", envs.counter, "Did you mean 'dqn'"),
+        ("dqn", "Cartpole-v0", "Did you mean 'CartPole-v1'"),
+        ("dqn", envs.aim, "dqn needs discrete actions"),
+        ("sac", envs.counter, "sac needs continuous actions"),
+        ("dqfd", envs.counter, "needs demonstrations"),
+        (envs, envs.counter, "has no Config"),
+    ],
+)
+def test_wrong_agent_or_environment(agent, env, message):
+    with pytest.raises(rl.UsageError, match=message):
+        rl.preset(agent, env)
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings", "message"),
+    [
+        ("dqn", {"agent.learning_rat": 0.1}, "Did you mean 'agent.learning_rate'"),
+        ("dqn", {"gamma": 0.9}, "Did you mean 'agent.gamma'"),
+        ("dqn", {"agent.n_step": 3}, "Did you mean 'memory.n_step'"),
+        ("dqn", {"env.max_steps": 3}, "max_steps_in_episode"),
+        ("dqn", {"agent.gamma": 1.01}, r"agent.gamma must be in \[0, 1\]"),
+        ("dqn", {"agent.gamma": -0.1}, r"agent.gamma must be in \[0, 1\]"),
+        ("dqn", {"agent.gamma": float("nan")}, "finite"),
+        ("dqn", {"agent.gamma": "high"}, "must be a number"),
+        ("dqn", {"agent.optimizer": "adma"}, "Did you mean 'adam'"),
+        ("dqn", {"agent.network.hidden_sizes": [8, 0]}, "at least 1"),
+        ("dqn", {"loop.num_envs": 2.5}, "whole number"),
+        ("dqn", {"steps": 0}, "steps must be"),
+        ("dqn", {"steps": 100, "loop.warmup_steps": 200}, "leaves none"),
+        ("dqn", {"memory.capacity": 4}, "memory.capacity"),
+        ("dqn", {"memory.combined": 64}, "below memory.batch_size"),
+        ("dqn", RECURRENT | {"agent.burn_in": 16}, "below memory.sequence_length"),
+        ("dqn", RECURRENT | {"memory.n_step": 17}, "sequence_length"),
+        ("dqn", RECURRENT | {"loop.warmup_steps": 0}, "first sequences"),
+        ("c51", {"agent.min_return": 100}, "below agent.max_return"),
+        ("ppo", {"agent.minibatches": 3}, "must divide the rollout"),
+        ("pqn", {"agent.minibatches": 3}, "must divide the rollout"),
+        ("ppo", RECURRENT | {"agent.minibatches": 16, "loop.rollout_steps": 4}, "loop.num_envs"),
+    ],
+)
+def test_wrong_setting(agent, settings, message):
+    with pytest.raises(rl.UsageError, match=message):
+        untuned(agent, envs.counter, settings)
+
+
+@pytest.mark.parametrize(
+    ("agent", "key", "value"),
+    [
+        ("ppo", "memory.prioritized", True),
+        ("ppo", "memory.batch_size", 64),
+        ("a2c", "memory.n_step", 3),
+        ("sarsa", "loop.updates", 2),
+        ("pqn", "loop.warmup_steps", 100),
+        ("successor", "memory.n_step", 2),
+        ("dqn", "memory.sequence_length", 8),
+        ("dqn", "memory.priority_exponent", 0.5),
+        ("dqn", "loop.pretrain_updates", 10),
+        ("dqn", "agent.burn_in", 2),
+        ("dqn", "agent.carry_size", 64),
+        ("dqn", "agent.weight_decay", 0.1),
+        ("dqn", "agent.network.channels", [4]),
+        ("dqn", "curiosity.scale", 0.1),
+        ("dqfd", "loop.normalize_rewards", True),
+        ("ddpg", "agent.ou_theta", 0.2),
+        ("sac", "agent.munchausen_scale", 0.5),
+    ],
+)
+def test_a_setting_that_would_be_ignored_or_do_harm(agent, key, value):
+    env = envs.aim if agent in ("ddpg", "sac") else envs.follow_cue
+    demos = cue_demonstrations() if agent == "dqfd" else None
+    with pytest.raises(rl.UsageError, match=f"{key} (cannot be used|has no effect)"):
+        untuned(agent, env, {key: value}, demos=demos)
+
+
+@pytest.mark.parametrize("agent", sorted(set(AGENTS) - {"a2c", "ppo", "sarsa", "dqn", "pqn"}))
+def test_other_agents_refuse_recurrence(agent):
+    env = envs.aim if find_agent(agent).Config().traits.actions == "continuous" else envs.counter
+    with pytest.raises(rl.UsageError, match=f"{agent} cannot be recurrent"):
+        rl.preset(agent, env, recurrent=True)
+
+
+def test_demonstrations_must_suit_the_agent_and_the_environment():
+    demos = cue_demonstrations()
+    with pytest.raises(rl.UsageError, match="Use dqfd"):
+        rl.preset("dqn", envs.follow_cue, demos=demos)
+    with pytest.raises(rl.UsageError, match="shape"):
+        rl.preset("dqfd", envs.endless, demos=demos)
+    with pytest.raises(rl.UsageError, match="action"):
+        rl.preset("dqfd", envs.follow_cue, demos=demos.replace(action=demos.action + 1))
+
+
+def test_train_checks_an_experiment_that_was_changed_by_hand():
+    experiment = untuned("ppo", envs.counter)
+    with pytest.raises(rl.UsageError, match="gamma"):
+        rl.train(experiment.replace(agent=experiment.agent.replace(gamma=2.0)), KEY)
+    with pytest.raises(rl.UsageError, match=r"memory\.prioritized"):
+        jax.jit(rl.train)(
+            experiment.replace(memory=experiment.memory.replace(prioritized=True)), KEY
+        )
