@@ -17,6 +17,7 @@ from purejaxrl.runs.job import Job, make_job
 from purejaxrl.runs.records import FORMAT
 from purejaxrl.training import keys, presets
 from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.registry import AGENTS
 
 DEMOS = "demos.npz"
 _NOT_SETTINGS = ("seeds", "seed", "preset", "demos", "agent.name", "env.id")
@@ -76,6 +77,12 @@ def read(path: Path) -> Request:
     for key, table in {"agent.name": "[agent] name", "env.id": "[env] id"}.items():
         if not isinstance(values.get(key), str):
             raise UsageError(f'{path} does not give {key}. Add {table} = "...".')
+    for key in values:
+        table, _, name = key.partition(".")
+        # An environment or a user's agent may have a setting of such a name.
+        is_ours = table != "env" and (table != "agent" or values["agent.name"] in AGENTS)
+        if name in _TOP_LEVEL and is_ours:
+            raise UsageError(f"In {path}, {name} is under [{table}]. Put it above the first table.")
     if "demos" in values:
         values["demos"] = str(
             path.parent / Path(coerce("demos", str, values["demos"])).expanduser()

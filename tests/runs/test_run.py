@@ -1,0 +1,323 @@
+"""`run` and `resume` on one tiny job of two cohorts."""
+
+import errno
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from scipy.stats import trim_mean
+
+import purejaxrl as rl
+from benchmarks.kill_and_resume import differences, kill_during
+from purejaxrl.runs import checkpoints, cohorts, driver, folder, hosts, logs, plots
+from purejaxrl.runs.job import make_job
+from tests.runs import tiny_run
+from tests.runs.tiny_run import EVALUATIONS, Crash, crash_at, table
+
+SEEDS = 2 * tiny_run.SEEDS
+STEPS = list(range(76, 401, 36))  # 40 steps of warm-up, then ten evaluations.
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _cheaply():
+    with tiny_run.reused_programs(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plots, "save_learning_curve", lambda path: (path / "curve.png").touch())
+        yield
+
+
+def run(out, **options):
+    options = {"seeds": SEEDS, "seed": 3, "progress": False} | options
+    return rl.run(tiny_run.experiment(), out=out, **options)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    rows = []
+    out = tmp_path_factory.mktemp("unbroken") / "run"
+    return run(out, callback=rows.append, tensorboard=True), rows
+
+
+@pytest.fixture(scope="module")
+def crashed_once(tmp_path_factory):
+    """Ends in the second cohort, with rows beyond its last two checkpoints, which hold arrays."""
+    out, crash = tmp_path_factory.mktemp("crashed") / "run", crash_at(SEEDS - 1, STEPS[4])
+    save = driver.Driver._save
+
+    def seldom(self, state):
+        where = self._position
+        if state is None or (where.outcomes and where.iteration in (STEPS[1] // 4, STEPS[2] // 4)):
+            save(self, state)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(driver.Driver, "_save", seldom)
+        run(out, callback=crash, checkpoint_seconds=0, tensorboard=True)
+    return out
+
+
+@pytest.fixture
+def crashed(crashed_once, tmp_path):
+    return shutil.copytree(crashed_once, tmp_path / "moved run")
+
+
+def resume(out, **options):
+    rows = []
+    options = {"progress": False, "checkpoint_seconds": 60, "callback": rows.append} | options
+    rl.resume(out, **options)
+    return [(row["run"], row["step"]) for row in rows]
+
+
+def events(out, run):
+    from tensorboardX.proto.event_pb2 import Event
+
+    data, found = next((out / "tensorboard" / f"run-{run}").iterdir()).read_bytes(), []
+    while data:
+        length = int.from_bytes(data[:8], "little")
+        event, data = Event.FromString(data[12 : 12 + length]), data[length + 16 :]
+        found.append((event.step, {v.tag: v.simple_value for v in event.summary.value}))
+    return found
+
+
+def test_a_run_is_what_train_makes_of_its_seed(unbroken):
+    result, _ = unbroken
+    alone = rl.train(tiny_run.experiment(), jax.random.key(3 + 11))
+    rows = table(result.folder)
+    rows = rows[rows["run"] == 11]
+    assert set(rows["seed"]) == {14}
+    assert result.steps.tolist() == list(alone.steps) == STEPS
+    np.testing.assert_allclose(rows["loss"], alone.metrics["loss"], rtol=1e-3)
+    np.testing.assert_allclose(result.returns[11], alone.returns)
+    assert result.final_returns[11] == alone.final_return
+
+
+def test_the_folder_and_the_callback_hold_the_same_rows(unbroken):
+    result, rows = unbroken
+    names = {path.name for path in result.folder.iterdir()}
+    assert names == {"config.toml", "metrics.csv", "summary.json", "curve.png"} | {
+        "policies",
+        "tensorboard",
+    }
+    logged = table(result.folder)
+    assert len(logged) == len(rows) == SEEDS * EVALUATIONS
+    for name in logged.dtype.names:
+        np.testing.assert_array_equal(np.float32(logged[name]), [row[name] for row in rows])
+    mine = [row for row in rows if row["run"] == 9]
+    assert [(step, values["loss"]) for step, values in events(result.folder, 9)] == [
+        (row["step"], row["loss"]) for row in mine
+    ]
+    summary = json.loads((result.folder / "summary.json").read_text())
+    assert summary == result.summary
+    assert (summary["format"], summary["agent"], summary["env_steps"]) == (1, "dqn", 400)
+    assert [run["seed"] for run in summary["runs"]] == list(range(3, 3 + SEEDS))
+    assert summary["ranking"][0]["iqm"]["value"] == trim_mean(summary["final_returns"], 0.25) == 1
+    assert summary["versions"]["jax"] == jax.__version__
+
+
+def test_without_a_folder_nothing_is_written(unbroken, tmp_path, monkeypatch, capsys):
+    experiment, (expected, _) = tiny_run.experiment(), unbroken
+    monkeypatch.chdir(tmp_path)
+    result = rl.run(experiment, seeds=SEEDS, seed=3)
+    assert not list(tmp_path.iterdir())
+    np.testing.assert_array_equal(result.returns, expected.returns)
+    cues = np.array([[0, -1], [0, 1]], np.float32)
+    solved = [result.policy(run)(cues).tolist() == [0, 1] for run in range(SEEDS)]
+    assert solved == (result.final_returns == 1).tolist()
+    jax.tree.map(
+        np.testing.assert_array_equal, result.policy(9)._arrays, expected.policy(9)._arrays
+    )
+    with pytest.raises(rl.UsageError, match="numbered 0 to 15"):
+        result.policy(16)
+    printed = capsys.readouterr()
+    assert "final return 1.000 [" in printed.out and "steps/s" in printed.out
+    assert "16 seeds x 400 steps" in printed.err and "\x1b" not in printed.err
+
+
+def test_the_agent_may_warn_about_its_last_metrics(unbroken, monkeypatch):
+    config = type(tiny_run.experiment().agent)
+    monkeypatch.setattr(config, "warnings", lambda _, m: [f"loss {m['loss']:.6f}"], raising=False)
+    mean = np.mean([row["loss"] for row in unbroken[1] if row["step"] == 400])
+    with pytest.warns(UserWarning, match=f"loss {mean:.6f}"):
+        run(None)
+
+
+def test_resume_ends_where_the_unbroken_run_does(unbroken, crashed):
+    with open(crashed / "metrics.csv", "a") as file:
+        file.write("8,11,2")  # Half a row.
+    assert resume(crashed)[0] == (8, STEPS[3])
+    assert not differences(crashed, unbroken[0].folder)
+    assert events(crashed, 9) == events(unbroken[0].folder, 9)
+    assert not (crashed / "checkpoints").exists()
+
+
+def flip_a_bit(checkpoint):
+    path = max(checkpoint.glob("state/**/d/*"), key=lambda path: path.stat().st_size)
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def change_the_manifest(checkpoint):
+    path = checkpoint / "manifest.json"
+    path.write_text(path.read_text().replace('"iteration": 37', '"iteration": 38'))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        flip_a_bit,
+        change_the_manifest,
+        lambda checkpoint: shutil.rmtree(checkpoint / "state"),
+        lambda checkpoint: (checkpoint / "manifest.json").write_bytes(b"\xff\0"),
+    ],
+)
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(unbroken, crashed, damage):
+    damage(max((crashed / "checkpoints").iterdir()))
+    with pytest.warns(UserWarning, match="is damaged.*the one before"):
+        assert resume(crashed)[0] == (8, STEPS[2])
+    assert not differences(crashed, unbroken[0].folder)
+
+
+@pytest.mark.filterwarnings("ignore:The checkpoint")
+@pytest.mark.parametrize("lost", ["checkpoints", "metrics.csv"])
+def test_with_no_usable_checkpoint_the_run_starts_again(unbroken, crashed, lost):
+    (crashed / lost).rename(crashed.parent / "elsewhere")
+    assert resume(crashed)[0] == (0, STEPS[0])
+    assert not differences(crashed, unbroken[0].folder)
+    assert events(crashed, 0) == events(unbroken[0].folder, 0)
+
+
+@pytest.mark.parametrize(
+    ("number", "stop"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
+)
+def test_a_signal_stops_the_run_at_a_checkpoint(unbroken, crashed, number, stop):
+    def send(row):
+        if (row["run"], row["step"]) == (8, STEPS[6]):
+            os.kill(os.getpid(), number)
+
+    # A background job starts with Ctrl-C ignored.
+    before = signal.signal(number, signal.default_int_handler)
+    try:
+        with pytest.raises(stop):
+            resume(crashed, callback=send)
+        assert signal.getsignal(number) is signal.default_int_handler
+    finally:
+        signal.signal(number, before)
+    assert resume(crashed)[0] == (8, STEPS[7])
+    assert not differences(crashed, unbroken[0].folder)
+
+
+def test_a_write_that_orbax_cannot_finish_leaves_the_last_checkpoint(crashed, tmp_path):
+    resource = pytest.importorskip("resource")
+    before = sorted((crashed / "checkpoints").iterdir())
+    position = checkpoints.read_position(before[-1])
+    state = {"buffer": jax.numpy.asarray(np.random.default_rng(0).random((2, 2**21), np.float32))}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"File too large\..*make room.*purejaxrl resume '"):
+            checkpoints.save(crashed, position, state)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert sorted((crashed / "checkpoints").iterdir()) == before
+    assert checkpoints.newest_sound(crashed) == before[-1].name
+
+
+@pytest.mark.parametrize("part", [(logs.MetricsFile, "_append"), (np, "savez"), (os, "replace")])
+def test_a_full_disk_is_an_error_that_can_be_resumed_from(unbroken, crashed, monkeypatch, part):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(hosts.RunError, match="No space left"):
+        patch.setattr(*part, full)
+        resume(crashed)
+    resume(crashed)
+    assert not differences(crashed, unbroken[0].folder)
+
+
+def test_a_finished_run_is_only_read(unbroken, capsys):
+    result, _ = unbroken
+    times = {path: path.stat().st_mtime_ns for path in result.folder.rglob("*")}
+    again = rl.resume(result.folder)
+    assert "already finished" in capsys.readouterr().err
+    np.testing.assert_array_equal(again.returns, result.returns)
+    jax.tree.map(np.testing.assert_array_equal, again.policy(2)._arrays, result.policy(2)._arrays)
+    assert times == {path: path.stat().st_mtime_ns for path in result.folder.rglob("*")}
+
+
+def test_what_cannot_be_resumed_is_refused_untouched(crashed):
+    rows = (crashed / "metrics.csv").read_bytes()
+    with folder.locked(crashed), pytest.raises(rl.UsageError, match="Another process"):
+        resume(crashed)
+    with pytest.raises(rl.UsageError, match=r"already holds a run.*purejaxrl resume"):
+        run(crashed)
+    config = crashed / "config.toml"
+    config.write_text(config.read_text().replace("steps = 400", "steps = 800"))
+    with pytest.raises(rl.UsageError, match="has changed since the run began"):
+        resume(crashed)
+    manifest = max((crashed / "checkpoints").iterdir()) / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
+    with pytest.raises(rl.UsageError, match=r"format 2.*Upgrade"):
+        resume(crashed)
+    assert (crashed / "metrics.csv").read_bytes() == rows
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seeds": 0}, "at least 1"),
+        ({"seeds": [1, 2]}, "whole number"),
+        ({"seed": -1}, "between 0 and"),
+        ({"seed": 2**32 - 1}, "between 0 and"),
+        ({"checkpoint_seconds": float("nan")}, "0 or more"),
+        ({"callback": "print"}, "function of one row"),
+        ({"sweep": ["agent.gamma"]}, "must map keys"),
+        ({"sweep": {"agent.gamma": 0.9}}, "list of values"),
+        ({"sweep": {"agent.gamma": []}}, "no values"),
+        ({"sweep": {"agent.gamma": [0.9, 0.9]}}, "twice"),
+        ({"sweep": {"agent.gamma": [0.9, 1.1]}}, r"in \[0, 1\]"),
+        ({"sweep": {"agent.network": [rl.Torso()]}}, "import path"),
+        ({"sweep": {"seed": [1, 2]}}, "cannot be swept"),
+    ],
+)
+def test_a_mistake_makes_no_folder(tmp_path, options, message):
+    with pytest.raises(rl.UsageError, match=message):
+        run(tmp_path / "run", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_cohorts_shrink_to_the_memory_and_one_run_must_fit(tmp_path, monkeypatch):
+    job = make_job(tiny_run.experiment(), seeds=SEEDS, seed=0, sweep=None)
+    programs = cohorts.Programs(job)
+    program = programs.get(programs.plan()[0])
+    needed = cohorts.bytes_per_run(job.points[0], program)
+    program.compile()
+    for part in program._compiled.values():
+        used = part.memory_analysis()
+        held = max(used.argument_size_in_bytes, used.output_size_in_bytes)
+        assert held + used.temp_size_in_bytes < 4 * needed  # A device has four runs.
+    for runs_per_device, width in [(3.5, 6), (1, 2), (0.6, 1)]:
+        monkeypatch.setattr(cohorts, "room_per_device", lambda n=runs_per_device: int(n * needed))
+        planned = programs.plan()
+        assert {cohort.width for cohort in planned} == {width}
+        assert [run for cohort in planned for run in cohort.runs] == list(range(SEEDS))
+    monkeypatch.setattr(cohorts, "room_per_device", lambda: needed // 3)
+    with pytest.raises(rl.UsageError, match=r"One run needs about [\d.]+ MiB.*memory.capacity"):
+        run(tmp_path / "run")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+def test_killed_while_writing_a_checkpoint(tmp_path):
+    expected, out = run(tmp_path / "unbroken", seeds=8), tmp_path / "killed"
+    arguments = [*tiny_run.ARGUMENTS, "--seeds=8", "--seed=3", "--checkpoint-seconds=0"]
+    process = tiny_run.command(
+        "train", *arguments, "--out", out, devices=2, cache=tmp_path, stderr=subprocess.DEVNULL
+    )
+    kill_during(process, out, rows=20, in_write=True)
+    assert resume(out)[0][1] > STEPS[0]
+    assert not differences(out, expected.folder)

@@ -1,0 +1,84 @@
+"""One tiny job for the tests of the host side, and a way to compile it only once."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import purejaxrl as rl
+from purejaxrl.runs import cohorts
+from purejaxrl.runs.program import Program, program_key
+
+ROOT = Path(__file__).parents[2]
+ENV = "tests.tiny_envs:match_cue"
+SEEDS, EVALUATIONS = 8, 10
+SETTINGS = {
+    "steps": 400,
+    "agent.learning_rate": 0.01,
+    "agent.network.hidden_sizes": [8],
+    "loop.num_envs": 4,
+    "loop.rollout_steps": 1,
+    "loop.updates": 1,
+    "loop.warmup_steps": 40,
+    "memory.batch_size": 8,
+    "memory.capacity": 64,
+    "memory.prioritized": True,
+    "evaluation.count": EVALUATIONS,
+}
+ARGUMENTS = ["dqn", ENV, *(f"--set={key}={value}" for key, value in SETTINGS.items())]
+_programs = {}
+
+
+class Crash(Exception):
+    pass
+
+
+def experiment():
+    return rl.preset("dqn", ENV, settings=SETTINGS)
+
+
+def _kept_program(experiments, width, devices):
+    leaves = {repr(jax.tree.leaves(each)) for each in experiments}
+    key = program_key(experiments[0]), frozenset(leaves), width, len(devices)
+    if key not in _programs:
+        _programs[key] = Program(experiments, width, devices)
+    return _programs[key]
+
+
+@contextlib.contextmanager
+def reused_programs():
+    """Compile each program once for all tests, and put four runs on a device."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cohorts, "Program", _kept_program)
+        patch.setattr(cohorts, "fastest_cpu_width", lambda _: 4)
+        yield
+
+
+def crash_at(run, step):
+    """Return a callback that ends the job abruptly, with no checkpoint, at one row."""
+
+    def callback(row):
+        if (row["run"], row["step"]) == (run, step):
+            raise Crash
+
+    return callback
+
+
+def command(*arguments, devices, cache, **options):
+    """Start `purejaxrl` in a process of its own."""
+    variables = {"JAX_NUM_CPU_DEVICES": str(devices), "XDG_CACHE_HOME": str(cache)}
+    return subprocess.Popen(
+        [sys.executable, "-m", "purejaxrl", *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | variables | {"JAX_PLATFORMS": "cpu"},
+        **options,
+    )
+
+
+def table(folder):
+    return np.genfromtxt(folder / "metrics.csv", delimiter=",", names=True)
