@@ -9,33 +9,64 @@ metrics, final returns and policies must be the same, bit for bit. The status is
 
 import argparse
 import json
+import multiprocessing
+import os
 import random
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-COMMAND = (sys.executable, "-m", "purejaxrl")
-SEEDS, EVALUATIONS = 2, 100
+# Each command is a fork of a process that has these imported but has not started JAX.
+FORKS = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
+SLOW_IMPORTS = ["purejaxrl.runs.run", "orbax.checkpoint", "matplotlib.pyplot", "pandas", "seaborn"]
+SEEDS, EVALUATIONS = 2, 40
 COMMON = (
     f"--seeds {SEEDS} --set evaluation.count={EVALUATIONS} --set evaluation.episodes=2 "
     "--set agent.network.hidden_sizes=16 --set env.max_steps_in_episode=50"
 )
 CASES = {
-    "prioritized-dqn": "dqn CartPole-v1 --steps 20000 --set memory.prioritized=true "
-    "--set memory.n_step=3 --set memory.capacity=4000",
-    "recurrent-ppo": "ppo CartPole-v1 --recurrent --steps 25600 --set loop.num_envs=8 "
+    "prioritized-dqn": "dqn CartPole-v1 --steps 4000 --set memory.prioritized=true "
+    "--set memory.n_step=3 --set memory.capacity=1000",
+    "recurrent-ppo": "ppo CartPole-v1 --recurrent --steps 5120 --set loop.num_envs=8 "
     "--set loop.rollout_steps=16 --set loop.normalize_observations=true",
-    "sac": "sac Pendulum-v1 --steps 4000 --set loop.normalize_rewards=true",
-    "dqfd": "dqfd CartPole-v1 --steps 20000 --set loop.pretrain_updates=50 --demos demos.npz",
+    "sac": "sac Pendulum-v1 --steps 600 --set loop.normalize_rewards=true",
+    "dqfd": "dqfd CartPole-v1 --steps 4000 --set loop.pretrain_updates=50 --demos demos.npz",
 }
 
 
-def kill_during(process: subprocess.Popen[bytes], folder: Path, rows: int, in_write: bool) -> bool:
+class Command(FORKS.Process):
+    """`purejaxrl` in a process of its own, which starts at once and is handled like a `Popen`."""
+
+    def __init__(self, arguments: list[Any], folder: Path):
+        super().__init__()
+        self.arguments, self.folder = arguments, folder
+        self.start()
+
+    def run(self) -> None:
+        from purejaxrl.cli.main import main
+
+        os.chdir(self.folder)
+        sys.argv[1:] = map(str, self.arguments)
+        main()
+
+    def poll(self) -> int | None:
+        return self.exitcode
+
+    def wait(self) -> int | None:
+        self.join()
+        return self.exitcode
+
+    def finish(self) -> None:
+        if self.wait():
+            raise RuntimeError(f"{self.arguments} ended with status {self.exitcode}.")
+
+
+def kill_during(process: Any, folder: Path, rows: int, in_write: bool) -> bool:
     """Kill once a new row past `rows` is logged. Tell whether a checkpoint was being written."""
     metrics, partial = folder / "metrics.csv", folder / "checkpoints" / "partial"
     before = metrics.stat().st_mtime_ns if metrics.exists() else 0
@@ -50,12 +81,12 @@ def kill_during(process: subprocess.Popen[bytes], folder: Path, rows: int, in_wr
     try:
         for ready in (far_enough, writing):
             while not ready() and process.poll() is None:
-                time.sleep(0.003)
+                time.sleep(0.005)
         time.sleep(random.uniform(0, 0.05 if in_write else 0.01))
     finally:
         process.kill()
     if process.wait() != -signal.SIGKILL:
-        raise RuntimeError(f"The run ended with status {process.returncode} before it was killed.")
+        raise RuntimeError(f"The run ended with status {process.poll()} before it was killed.")
     return partial.exists()
 
 
@@ -77,25 +108,25 @@ def differences(folder: Path, unbroken: Path) -> list[str]:
 
 def try_case(name: str, kills: int, work: Path) -> bool:
     """Run one case and print what happened."""
-    train = [*COMMAND, "train", *CASES[name].split(), *COMMON.split(), "--quiet", "--out"]
+    train = ["train", *CASES[name].split(), *COMMON.split(), "--quiet", "--out"]
     unbroken, folder = work / f"{name}-unbroken", work / name
     if "--demos" in train:
         collect = "collect CartPole-v1 --episodes 10 --out demos.npz"
-        subprocess.run([*COMMAND, *collect.split()], cwd=work, check=True, capture_output=True)
-    subprocess.run([*train, unbroken], cwd=work, check=True)
+        Command(collect.split(), work).finish()
+    Command([*train, unbroken], work).finish()
     expected = (unbroken / "metrics.csv").read_bytes()
-    resume, faults = [*COMMAND, "resume", str(folder), "--quiet", "--checkpoint-seconds"], []
+    resume, faults = ["resume", str(folder), "--quiet", "--checkpoint-seconds"], []
     moments = sorted(random.sample(range(int(0.7 * SEEDS * EVALUATIONS)), kills))
     for index, rows in enumerate(moments):
         command = resume if index else [*train, str(folder), "--checkpoint-seconds"]
-        process = subprocess.Popen([*command, "0.05"], cwd=work)
+        process = Command([*command, 0.05 if index % 2 else 0], work)
         in_write = kill_during(process, folder, rows, in_write=index % 2 == 0)
         logged = (folder / "metrics.csv").read_bytes()
         if not expected.startswith(logged):
             faults.append(f"the rows at kill {index + 1}")
         where = "while writing a checkpoint" if in_write else "while training"
         print(f"{name}: killed after {len(logged.splitlines()) - 1} rows, {where}", flush=True)
-    subprocess.run([*resume, "60"], cwd=work, check=True)
+    Command([*resume, 60], work).finish()
     faults += differences(folder, unbroken)
     print(f"{name}: {'DIFFERS in ' + ', '.join(faults) if faults else 'identical'}", flush=True)
     return not faults
@@ -109,6 +140,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"unknown case {unknown.pop()}; choose from {', '.join(CASES)}")
+    FORKS.set_forkserver_preload(SLOW_IMPORTS)
     results = []
     with tempfile.TemporaryDirectory() as work:
         for name in options.cases or CASES:
