@@ -33,7 +33,7 @@ class FixedRows(struct.PyTreeNode):
 
     def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, None]:
         count, uniform = len(self.rows.reward), self.batch_size - self.extra
-        limits = np.repeat(np.int32([count, len(self.bad)]), [uniform, self.extra])
+        limits = np.repeat(np.array([count, len(self.bad)], np.int32), [uniform, self.extra])
         index = jax.random.randint(key, limits.shape, 0, limits)
         index = jnp.concatenate([index[:uniform], self.bad[index[uniform:]]])
         batch = as_batch(take(self.rows, index))
@@ -77,4 +77,4 @@ def checkpoints(updates: int) -> np.ndarray:
 def random_key(seed: int, stream: str, member: int = 0) -> jax.Array:
     """Return an independent Philox key, which on a CPU is much cheaper than the default."""
     words = np.random.SeedSequence([seed, _STREAMS.index(stream), member]).generate_state(2)
-    return jax.random.wrap_key_data(words, impl="philox4x32")
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="philox4x32")
