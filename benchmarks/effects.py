@@ -1,0 +1,143 @@
+"""Reproduce the papers' effects, and write them into docs/results.md.
+
+    python benchmarks/effects.py [EFFECT...]
+
+Every arm picks its own learning rate from one grid on the tuning seeds, by its mean return over
+training, and is then reported on other seeds.
+"""
+
+import argparse
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import published
+
+import purejaxrl as rl
+from purejaxrl.cli.startup import prepare_jax
+
+TUNING_SEED = 1000
+RATE = "agent.learning_rate"
+Arms = dict[str, dict[str, Any]]
+
+
+def compare(
+    arms: Mapping[str, rl.Experiment],
+    rates: Sequence[float],
+    *,
+    seeds: int = 8,
+    tuning_seeds: int = 2,
+) -> Arms:
+    results = {}
+    for label, experiment in arms.items():
+        tuning = rl.run(experiment, seeds=tuning_seeds, seed=TUNING_SEED, sweep={RATE: rates})
+        means = np.nan_to_num(tuning.returns.reshape(len(rates), -1).mean(axis=1), nan=-np.inf)
+        rate = rates[int(means.argmax())]
+        result = rl.run(experiment.with_settings({RATE: rate}), seeds=seeds)
+        results[label] = {
+            "rate": rate,
+            "steps": result.steps.tolist(),
+            "returns": result.returns.astype(float).round(3).tolist(),
+            "final_returns": result.summary["final_returns"],
+        }
+    return results
+
+
+def munchausen() -> Arms:
+    settings = {"steps": 300_000, "evaluation.episodes": 16}
+    arms = {
+        agent: rl.preset(agent, "Breakout-MinAtar", settings=settings)
+        for agent in ("munchausen_dqn", "dqn")
+    }
+    return compare(arms, (5e-4, 1.5e-3), seeds=4, tuning_seeds=1)
+
+
+def dqfd() -> Arms:
+    import demonstrations
+
+    size = {"env.size": demonstrations.DEEP_SEA_SIZE}
+    full = rl.preset("dqfd", "DeepSea-bsuite", settings=size, demos=demonstrations.deep_sea())
+    arms = {
+        "dqfd": full,
+        "without the margin loss": full.with_settings({"agent.margin_weight": 0.0}),
+        "without the n-step loss": full.with_settings({"agent.n_step_weight": 0.0}),
+        "dqn": rl.preset("dqn", "DeepSea-bsuite", settings=size, steps=full.steps),
+    }
+    return compare(arms, (3e-4, 1e-3))
+
+
+def curiosity() -> Arms:
+    curious = rl.preset("dqn", "DeepSea-bsuite", settings={"env.size": 12}, curiosity=True)
+    return compare(
+        {"dqn + curiosity": curious, "dqn": curious.replace(curiosity=None)}, (1e-3, 3e-3)
+    )
+
+
+def cliffwalk() -> Arms:
+    import blind_cliffwalk
+
+    return blind_cliffwalk.compare()
+
+
+def transfer() -> Arms:
+    import reward_change
+
+    return reward_change.compare()
+
+
+# Each effect with its plot's title, and any other options of the plot.
+EFFECTS = {
+    "munchausen": (munchausen, "Breakout-MinAtar", {}),
+    "cliffwalk": (
+        cliffwalk,
+        "Blind Cliffwalk",
+        {"labels": ("States", "Updates needed"), "log": True},
+    ),
+    "dqfd": (dqfd, "DeepSea, size 20, one demonstration", {}),
+    "curiosity": (curiosity, "DeepSea, size 12", {}),
+    "transfer": (transfer, "Two goals, after their rewards change places", {}),
+}
+
+
+def write_docs() -> None:
+    from figures import curves_figure, score_cell
+
+    for name, found in published.load("effects").items():
+        _, title, options = EFFECTS[name]
+        image = f"images/effect-{name}.png"
+        curves_figure({title: found["arms"]}, published.DOCS / image, **options)
+        rows = [
+            (
+                *(label, f"{arm['rate']:g}", len(arm["returns"]), score_cell(arm["final_returns"])),
+                score_cell(np.mean(arm["returns"], axis=1).tolist()),
+            )
+            for label, arm in found["arms"].items()
+        ]
+        header = ("Arm", "Learning rate", "Seeds", "At the end", "Mean over the curve")
+        published.publish(
+            "results.md", name, f"{published.table(header, rows)}\n\n![{title}]({image})"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("effects", nargs="*", metavar="EFFECT", help=", ".join(EFFECTS))
+    parser.add_argument("--docs-only", action="store_true", help="train nothing")
+    args = parser.parse_args()
+    if unknown := set(args.effects) - set(EFFECTS):
+        parser.error(f"unknown effect {unknown.pop()!r}; choose from {', '.join(EFFECTS)}")
+    prepare_jax(runs=8)
+    for name in [] if args.docs_only else args.effects or EFFECTS:
+        began, arms = time.process_time(), EFFECTS[name][0]()
+        seconds = round(time.process_time() - began)
+        published.record(
+            "effects", name, {"arms": arms, "cpu_seconds": seconds, "machine": published.machine()}
+        )
+    write_docs()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+"""Train the shipped presets on seeds not used in tuning, and write docs/results.md.
+
+    python benchmarks/scores.py                    every row that has no result yet
+    python benchmarks/scores.py dqn/CartPole-v1    the rows that match these patterns, anew
+
+An interrupted row goes on from its checkpoint under runs/scores/.
+"""
+
+import argparse
+import fnmatch
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+import published
+
+import purejaxrl as rl
+from purejaxrl.cli.startup import prepare_jax
+
+# Tuning used the seeds from 1000 up.
+FIRST_SEED = 0
+SCRATCH = published.HERE.parent / "runs" / "scores"
+ALL_FOUR = {"agent.munchausen": True, "memory.prioritized": True, "memory.n_step": 3}
+# Rows beyond the presets themselves, with their settings.
+EXTRA_ROWS = {"sac_categorical/Pendulum-v1+all-extensions": ALL_FOUR}
+GROUPS = {
+    "MinAtar": "MinAtar",
+    "playground": "MuJoCo Playground",
+    "bsuite": "Memory and exploration",
+    "": "Classic control",
+}
+
+
+def row_names() -> list[str]:
+    from purejaxrl.training.presets import shipped_presets
+
+    return [f"{agent}/{section}" for agent, section in shipped_presets()] + list(EXTRA_ROWS)
+
+
+def experiment(row: str) -> rl.Experiment:
+    import demonstrations
+
+    agent, section = row.split("/")
+    env, _, variant = section.partition("+")
+    settings, demos = dict(EXTRA_ROWS.get(row, {})), None
+    if env == "DeepSea-bsuite":
+        settings["env.size"] = demonstrations.DEEP_SEA_SIZE if agent == "dqfd" else 12
+    if agent == "dqfd":
+        demos = demonstrations.cart_pole() if env == "CartPole-v1" else demonstrations.deep_sea()
+    recurrent, curious = variant == "recurrent", variant == "curiosity"
+    return rl.preset(
+        agent, env, settings=settings, recurrent=recurrent, curiosity=curious, demos=demos
+    )
+
+
+def measure(row: str, seeds: int) -> dict[str, Any]:
+    folder = SCRATCH / row.replace("/", "-")
+    began, cpu_began = time.perf_counter(), time.process_time()
+    resumed = (folder / "config.toml").exists()
+    if resumed:
+        result = rl.resume(folder)
+    else:
+        result = rl.run(experiment(row), seeds=seeds, seed=FIRST_SEED, out=folder)
+    summary = result.summary
+    parts = [summary[f"{part}_seconds"] for part in ("compile", "train", "evaluation")]
+    figures = {
+        "final_returns": summary["final_returns"],
+        "steps": result.steps.tolist(),
+        "returns": result.returns.astype(float).round(2).tolist(),
+        "wall_seconds": round(sum(parts) if resumed else time.perf_counter() - began, 1),
+        "cpu_seconds": None if resumed else round(time.process_time() - cpu_began, 1),
+        "train_seconds": round(parts[1], 2),
+        "evaluation_seconds": round(parts[2], 2),
+        "machine": published.machine(),
+    }
+    published.record("scores", row, figures)
+    shutil.rmtree(folder)
+    return figures
+
+
+def write_docs() -> None:
+    from figures import curves_figure, score_cell
+
+    results = {row: published.load("scores").get(row) for row in row_names()}
+    parts, left = [], dict(sorted(results.items(), key=lambda item: item[0].split("/")[::-1]))
+    for suffix, title in GROUPS.items():
+        rows = {row: left.pop(row) for row in list(left) if row.split("+")[0].endswith(suffix)}
+        cells, panels = [], {}
+        for row, found in rows.items():
+            agent, section = row.split("/")
+            env, _, variant = section.partition("+")
+            label = f"{agent} + {variant}" if variant else agent
+            if found is None:
+                cells.append([env, label, "not measured", *[""] * 5])
+                continue
+            panels.setdefault(env, {})[label] = found
+            evaluating = found["evaluation_seconds"] / (
+                found["evaluation_seconds"] + found["train_seconds"]
+            )
+            cells.append(
+                [
+                    *(env, label, score_cell(found["final_returns"])),
+                    *(len(found["final_returns"]), f"{found['steps'][-1]:,}"),
+                    f"{found['wall_seconds']:.0f}",
+                    "" if found["cpu_seconds"] is None else f"{found['cpu_seconds']:.0f}",
+                    f"{evaluating:.0%}",
+                ]
+            )
+        header = (
+            "Environment",
+            "Agent",
+            "Return",
+            "Seeds",
+            "Steps",
+            "Wall s",
+            "CPU s",
+            "Evaluating",
+        )
+        text = f"### {title}\n\n{published.table(header, cells, text_columns=2)}"
+        if panels:
+            image = Path("images") / f"scores-{suffix.lower() or 'classic'}.png"
+            curves_figure(panels, published.DOCS / image)
+            text += f"\n\n![Learning curves: {title}]({image.as_posix()})"
+        parts.insert(0, text)
+    machines = sorted({found["machine"] for found in results.values() if found})
+    parts.insert(0, f"Measured on {' and on '.join(machines)}.")
+    published.publish("results.md", "scores", "\n\n".join(parts))
+    if headline := results["dqn/CartPole-v1"]:
+        curves_figure(
+            {"CartPole-v1": {"dqn": headline}}, published.DOCS / "images" / "cartpole.png"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("rows", nargs="*", metavar="AGENT/ENV", help="* matches any text")
+    parser.add_argument("--seeds", type=int, help="by default 8, and 3 for MinAtar and Playground")
+    parser.add_argument("--docs-only", action="store_true", help="train nothing")
+    args = parser.parse_args()
+    prepare_jax(runs=8)
+    known = row_names()
+    chosen = [] if args.rows else [row for row in known if row not in published.load("scores")]
+    for pattern in args.rows:
+        chosen += fnmatch.filter(known, pattern) or parser.error(f"no row matches {pattern!r}")
+    for row in [] if args.docs_only else chosen:
+        try:
+            measure(row, args.seeds or (3 if row.endswith(("MinAtar", "playground")) else 8))
+        except rl.UsageError as error:  # Such as an optional extra that is not installed.
+            print(f"Skipping {row}: {error}")
+    write_docs()
+
+
+if __name__ == "__main__":
+    main()
