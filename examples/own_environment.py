@@ -85,10 +85,11 @@ def make(size=5):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="a small grid and a short run")
-    steps, size = (8_000, 3) if parser.parse_args().quick else (100_000, 5)
+    steps, size = (30_000, 3) if parser.parse_args().quick else (100_000, 5)
 
     env = rl.make_env(make, size=size)
-    result = rl.train(rl.preset("dqn", env, steps=steps), jax.random.key(0))
+    experiment = rl.preset("dqn", env, steps=steps, settings={"agent.gamma": 0.9})
+    result = rl.train(experiment, jax.random.key(0))
     print(f"Mean return after {steps:,} steps: {result.final_return:.2f}")
 
 
