@@ -120,7 +120,7 @@ def restore(
                 f"{shape}. Load it with the code that it was trained with."
             )
         if _is_key(like):
-            arrays[name] = jax.random.wrap_key_data(stored[name])
+            arrays[name] = jax.random.wrap_key_data(jax.device_put(stored[name]))
         else:
             arrays[name] = jax.device_put(stored[name].astype(like.dtype))
     for name in sorted(stored.keys() - wanted.keys()):
