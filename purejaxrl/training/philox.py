@@ -9,15 +9,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax._src.interpreters import mlir
-from jax._src.lax.lax import mulhi_p
-
-_native_lowering = mlir._lowerings[mulhi_p].rule
 
 
 def cheap_key(key: jax.Array) -> jax.Array:
-    """Derive a Philox key from any other."""
-    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="philox4x32")
+    """Derive a Philox key from any other, or a Threefry key where Philox could not be sharded."""
+    impl = "philox4x32" if _MENDED else "threefry2x32"
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=impl)
 
 
 def _high_word(x: jax.Array, y: jax.Array) -> jax.Array:
@@ -25,11 +22,24 @@ def _high_word(x: jax.Array, y: jax.Array) -> jax.Array:
         return ((jnp.uint64(x) * jnp.uint64(y)) >> 32).astype(jnp.uint32)
 
 
-def _lowering(context: Any, *operands: Any) -> Any:
-    one_device = getattr(context.module_context.axis_context, "num_devices", None) == 1
-    if one_device or context.avals_out[0].dtype != jnp.uint32:
-        return _native_lowering(context, *operands)
-    return mlir.lower_fun(_high_word, multiple_results=False)(context, *operands)
+def _mend_lowering() -> bool:
+    """JAX has no public way to do this, so a version that has moved these names is left alone."""
+    try:
+        from jax._src.interpreters import mlir
+        from jax._src.lax.lax import mulhi_p
+
+        native = mlir._lowerings[mulhi_p].rule
+    except (ImportError, AttributeError, KeyError):
+        return False
+
+    def lowering(context: Any, *operands: Any) -> Any:
+        one_device = getattr(context.module_context.axis_context, "num_devices", None) == 1
+        if one_device or context.avals_out[0].dtype != jnp.uint32:
+            return native(context, *operands)
+        return mlir.lower_fun(_high_word, multiple_results=False)(context, *operands)
+
+    mlir.register_lowering(mulhi_p, lowering)
+    return True
 
 
-mlir.register_lowering(mulhi_p, _lowering)
+_MENDED = _mend_lowering()
