@@ -4,6 +4,7 @@ A checkpoint is written under another name, synced and then renamed, so it is wh
 """
 
 import dataclasses
+import gc
 import json
 import logging
 import os
@@ -27,6 +28,7 @@ FORMAT = 1
 _KEPT = 2
 _MANIFEST, _STATE, _PARTIAL = "manifest.json", "state", "partial"
 _BYTES_AT_ONCE = 2**22
+_LARGEST_PACKED = 2**23
 
 
 @dataclasses.dataclass
@@ -61,7 +63,7 @@ def save(folder: Path, position: Position, state: RunState | None) -> None:
     def write_arrays() -> None:
         # TensorStore, under Orbax, reports a failed write as a ValueError.
         with writing(folder, ValueError):
-            _checkpointer().save((partial / _STATE).absolute(), arrays)
+            _write_arrays((partial / _STATE).absolute(), arrays)
 
     def commit() -> None:
         with writing(folder):
@@ -140,12 +142,32 @@ def checksum(content: Any) -> int:
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
-def _checkpointer() -> Any:
+def _write_arrays(path: Path, arrays: dict[str, jax.Array]) -> None:
+    import orbax.checkpoint as ocp
+
+    # Orbax's packed format makes few files, but gathers a copy of everything in memory first.
+    packed = sum(array.nbytes for array in arrays.values()) <= _LARGEST_PACKED
+    in_chunks = dict.fromkeys(arrays, ocp.SaveArgs(chunk_byte_size=_BYTES_AT_ONCE))
+    # On a CPU an array keeps the view that Orbax takes of it, and then the next slice of training
+    # must copy it. So Orbax gets other handles on the same memory, which are dropped afterwards.
+    handles = {
+        name: jax.make_array_from_single_device_arrays(
+            array.shape, array.sharding, [shard.data for shard in array.addressable_shards]
+        )
+        for name, array in arrays.items()
+    }
+    _checkpointer(use_ocdbt=packed).save(path, args=ocp.args.PyTreeSave(handles, in_chunks))
+    del handles
+    if not packed:
+        gc.collect()
+
+
+def _checkpointer(**options: Any) -> Any:
     import orbax.checkpoint as ocp  # Slow to import, and a short run never needs it.
 
     # Orbax's notes on its own set-up would drown the progress. Its errors still arrive.
     logging.getLogger("absl").setLevel(logging.ERROR)
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options))
 
 
 def _name(path: Any) -> str:
@@ -162,6 +184,8 @@ def _named_arrays(state: RunState) -> dict[str, jax.Array]:
 
 
 def _commit(partial: Path, position: Position, arrays: dict[str, jax.Array]) -> None:
+    for marker in partial.glob(f"{_STATE}/commit_success.txt"):
+        marker.write_text("")  # Orbax notes the absolute path there, but a run folder may move.
     files = sorted(path for path in partial.rglob("*") if path.is_file())
     content = {
         "position": dataclasses.asdict(position),

@@ -209,8 +209,8 @@ def _take_up(job: Job, programs: Programs, folder: Path, checkpoint: Path | None
         )
     if position.devices != jax.device_count():
         warnings.warn(
-            f"The run began on {position.devices} devices and goes on with {jax.device_count()}, "
-            "so its numbers may be rounded differently from here.",
+            f"The run began on {position.devices} device{'s' * (position.devices > 1)} and goes on "
+            f"with {jax.device_count()}, so its numbers may be rounded differently from here.",
             stacklevel=3,
         )
         begun = [] if position.iteration is None else [refitted(position.cohorts[0])]

@@ -35,7 +35,7 @@ def two_processes(*arguments, cache):
             process.communicate()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="JAX's CPU collectives are tested on Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Gloo and SIGKILL")
 def test_two_processes_finish_a_run_after_one_is_killed(tmp_path):
     out = tmp_path / "shared"
     train = ["train", *tiny_run.ARGUMENTS, f"--seeds={SEEDS}", "--checkpoint-seconds=0"]

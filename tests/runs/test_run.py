@@ -217,7 +217,7 @@ def test_a_write_that_orbax_cannot_finish_leaves_the_last_checkpoint(crashed, tm
     position = checkpoints.read_position(before[-1])
     state = {"buffer": jax.numpy.asarray(np.random.default_rng(0).random((2, 2**21), np.float32))}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
     try:
         with pytest.raises(OSError, match=r"File too large\..*make room.*purejaxrl resume '"):
             checkpoints.save(crashed, position, state)
@@ -225,6 +225,11 @@ def test_a_write_that_orbax_cannot_finish_leaves_the_last_checkpoint(crashed, tm
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert sorted((crashed / "checkpoints").iterdir()) == before
     assert checkpoints.newest_sound(crashed) == before[-1].name
+    checkpoints.save(crashed, position, state)
+    like = jax.ShapeDtypeStruct((2, 2**21), np.float32, sharding=state["buffer"].sharding)
+    newest = crashed / "checkpoints" / checkpoints.newest_sound(crashed)
+    assert (checkpoints.restore(newest, {"buffer": like})["buffer"] == state["buffer"]).all()
+    assert sorted((crashed / "checkpoints").iterdir()) == [before[-1], newest]
 
 
 @pytest.mark.parametrize("part", [(logs.MetricsFile, "_append"), (np, "savez"), (os, "replace")])
