@@ -71,7 +71,7 @@ def draw_maps(learned, exact, grid):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="rough maps in a few seconds")
+    parser.add_argument("--quick", action="store_true", help="rough maps from a short fit")
     parser.add_argument("--out", type=Path, default=Path("lifegate_maps.png"))
     arguments = parser.parse_args()
     rl.use_cpu_cores()
