@@ -1,0 +1,63 @@
+"""Folders written by an earlier version, on another machine, must still open.
+
+`python -m tests.runs.test_stored_runs` writes them anew. If a change to the run's state makes that
+necessary, users' checkpoints are affected too: raise `checkpoints.FORMAT`.
+"""
+
+import contextlib
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import purejaxrl as rl
+from tests.runs import tiny_run
+from tests.runs.tiny_run import EVALUATIONS, table
+
+STORED = tiny_run.ROOT / "tests" / "fixtures" / "runs"
+SEEDS, LAST_STEP = 7, 220
+
+
+def test_a_finished_run_opens():
+    result = rl.resume(STORED / "finished", progress=False)
+    assert result.returns.shape == (SEEDS, EVALUATIONS) and result.steps[-1] == 400
+    assert "IQM over 7 seeds" in str(result)
+    cues = np.float32([[0, -1], [0, 1]])
+    solved = [result.policy(run)(cues).tolist() == [0, 1] for run in range(SEEDS)]
+    assert any(solved) and solved == (result.final_returns == 1).tolist()
+
+
+def test_a_checkpoint_of_one_device_resumes_on_two(tmp_path):
+    folder, rows = shutil.copytree(STORED / "checkpointed", tmp_path / "run"), []
+    before = (folder / "metrics.csv").read_bytes()
+    with tiny_run.reused_programs(), pytest.warns(UserWarning, match="began on 1 device"):
+        rl.resume(folder, progress=False, checkpoint_seconds=60, callback=rows.append)
+    assert rows[0]["step"] == LAST_STEP
+    logged, unbroken = table(folder), table(STORED / "finished")
+    assert (folder / "metrics.csv").read_bytes().splitlines()[:29] == before.splitlines()[:29]
+    np.testing.assert_array_equal(logged[["run", "step"]], unbroken[["run", "step"]])
+    # Each run goes on from its own weights, which the next few updates hardly move.
+    after = logged["step"] == LAST_STEP
+    np.testing.assert_allclose(logged["q"][after], unbroken["q"][after], atol=0.1)
+    assert len(json.loads((folder / "summary.json").read_text())["final_returns"]) == SEEDS
+
+
+def regenerate():
+    rl.use_cpu_cores(1)
+    for name, callback in {
+        "finished": None,
+        "checkpointed": tiny_run.crash_at(0, LAST_STEP),
+    }.items():
+        folder = STORED / name
+        shutil.rmtree(folder, ignore_errors=True)
+        options = {"callback": callback, "checkpoint_seconds": 0 if callback else 60}
+        with contextlib.suppress(tiny_run.Crash):
+            rl.run(tiny_run.experiment(), seeds=SEEDS, out=folder, **options)
+        for spare in (".lock", "curve.png"):
+            (folder / spare).unlink(missing_ok=True)
+    shutil.rmtree(min((STORED / "checkpointed" / "checkpoints").iterdir()))
+
+
+if __name__ == "__main__":
+    regenerate()
