@@ -77,7 +77,16 @@ def with_options(env: Env, options: dict[str, Any]) -> Env:
         return env
     fields = {field.name for field in dataclasses.fields(env.params)}
     if any(isinstance(x, jax.core.Tracer) for x in options.values()) and options.keys() <= fields:
-        return env.replace(params=dataclasses.replace(env.params, **options))
+        params = dataclasses.replace(env.params, **options)
+        with jax.ensure_compile_time_eval():
+            changed = dataclasses.replace(env._origin.params, **options)
+            bounds = vars(env._definition.inner.action_space(changed)).values()
+        if any(isinstance(bound, jax.core.Tracer) for bound in bounds):
+            raise UsageError(
+                f"env.{', env.'.join(options)} would change the action space, which cannot be "
+                "traced. Sweep it with run(..., sweep=...), or build one experiment for each value."
+            )
+        return env.replace(params=params)
     return make_env(env._origin.source, **(env_options(env) | options))
 
 

@@ -129,3 +129,14 @@ def _with(kind, actions):
 def test_mistakes(source, options, message):
     with pytest.raises(rl.UsageError, match=message):
         rl.make_env(source, **options)
+
+
+def test_a_traced_option_may_not_move_the_action_bounds():
+    experiment = rl.preset("sac", "Pendulum-v1")
+
+    def changed(key):
+        return lambda value: experiment.with_settings({key: value}).env.params.g
+
+    assert jax.jit(changed("env.g"))(3.0) == 3.0
+    with pytest.raises(rl.UsageError, match=r"env\.max_torque would change the action space"):
+        jax.jit(changed("env.max_torque"))(3.0)
