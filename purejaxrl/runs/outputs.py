@@ -77,7 +77,7 @@ class Outputs:
                 return rows[row]
 
             actor = jax.tree.map(one, actors, arrays)
-            return Policy.from_actor(actor, self._job.experiment(runs[row]).agent)
+            return Policy._from_actor(actor, self._job.experiment(runs[row]).agent)
 
         def save(folder: Path) -> None:
             # An attempt that was killed may have left files, whole or not.

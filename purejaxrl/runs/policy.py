@@ -30,7 +30,7 @@ class Policy(struct.PyTreeNode):
     _layout: Layout = struct.field(pytree_node=False, repr=False)
 
     @classmethod
-    def from_actor(cls, actor: Actor, config: Any) -> "Policy":
+    def _from_actor(cls, actor: Actor, config: Any) -> "Policy":
         """Private: take the policy of one run's actor, whose agent has this `config`."""
         layout = Layout.of(actor)
         leaves = dict(zip(layout.names, jax.tree.leaves(actor), strict=True))
@@ -49,7 +49,7 @@ class Policy(struct.PyTreeNode):
                 f"This result holds {' × '.join(map(str, runs))} runs, and index is {index}. "
                 f"Choose one of them, such as index={first}."
             )
-        return cls.from_actor(*take((result._actor, result._config), where))
+        return cls._from_actor(*take((result._actor, result._config), where))
 
     @classmethod
     def load(

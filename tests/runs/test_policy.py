@@ -54,7 +54,7 @@ def random_actor(module, spec, config, normalized=False):
 
 def random_policy(module, spec, **settings):
     config = module.Config(schedule_updates=10.0, **{"network": SMALL} | settings)
-    return rl.Policy.from_actor(random_actor(module, spec, config), config)
+    return rl.Policy._from_actor(random_actor(module, spec, config), config)
 
 
 def reloaded(policy, folder, **options):
@@ -74,7 +74,7 @@ def rewrite(path, change):
 def normalized_dqn():
     config = dqn.Config(network=SMALL, schedule_updates=10.0)
     actor = random_actor(dqn, DISCRETE, config, normalized=True)
-    return actor, rl.Policy.from_actor(actor, config)
+    return actor, rl.Policy._from_actor(actor, config)
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_every_agent_keeps_what_it_acts_with_and_nothing_else(name, tmp_path):
 def test_a_recurrent_policy_follows_the_agent_and_needs_its_carry(tmp_path):
     config = ppo.Config(network=SMALL, recurrent=True, carry_size=3, schedule_updates=10.0)
     actor = random_actor(ppo, CONTINUOUS, config)
-    policy = reloaded(rl.Policy.from_actor(actor, config), tmp_path)
+    policy = reloaded(rl.Policy._from_actor(actor, config), tmp_path)
     carry = own_carry = None
     for _ in range(3):
         action, carry = policy.step(SEEN[0], carry)
