@@ -1,0 +1,87 @@
+"""The public names, their signatures and the command's flags are a promise.
+
+A line of public_surface.txt may be added, never changed or removed. After adding to the surface,
+rewrite the file with `python -m tests.test_public_surface` and read the difference.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import types
+from pathlib import Path
+
+import click
+
+import purejaxrl
+from purejaxrl import agents
+from purejaxrl.cli.main import cli
+from purejaxrl.core.settings import Settings, declared_settings
+from purejaxrl.training import config
+
+PINNED = Path(__file__).with_name("public_surface.txt")
+MODULES = ["", ".buffers", ".data", ".deadend", *(f".agents.{name}" for name in agents.__all__)]
+
+
+def parameters(name, function):
+    """One line a parameter, so that a new optional one only adds a line."""
+    yield f"{name}()"
+    for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+        place = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else position
+        text = parameter.replace(annotation=parameter.empty)
+        yield f"{name}({place}: {text})"
+
+
+def settings(name, kind):
+    for field in declared_settings(kind):
+        default = getattr(kind, field)
+        yield f"{name}.{field} = {type(default).__name__ if field == 'network' else default!r}"
+
+
+def members(name, kind):
+    yield name
+    if issubclass(kind, Settings) or kind is purejaxrl.Torso:
+        yield from settings(name, kind)
+        return
+    if dataclasses.is_dataclass(kind):
+        yield from (f"{name}.{f.name}" for f in dataclasses.fields(kind) if f.name[0] != "_")
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("purejaxrl")]
+    for key in {key for base in ours for key in vars(base)}:
+        value = inspect.getattr_static(kind, key)
+        if key.startswith("_") and key != "__call__":
+            continue
+        if isinstance(value, property):
+            yield f"{name}.{key}"
+        elif key != "replace" and isinstance(value, types.FunctionType | classmethod):
+            yield from parameters(f"{name}.{key}", getattr(kind, key))
+
+
+def flags(name, command):
+    yield name
+    arguments = [p for p in command.params if isinstance(p, click.Argument)]
+    yield from (f"{name} <{position}: {p.name}>" for position, p in enumerate(arguments))
+    for option in (p for p in command.params if isinstance(p, click.Option)):
+        for flag in option.opts + option.secondary_opts:
+            yield f"{name} {flag}{'' if option.is_flag else ' VALUE'}"
+    for key, subcommand in getattr(command, "commands", {}).items():
+        yield from flags(f"{name} {key}", subcommand)
+
+
+def surface():
+    lines = set(flags("$ purejaxrl", cli))
+    groups = {"loop": config.LoopConfig, "memory": config.MemoryConfig}
+    for name, kind in (groups | {"evaluation": config.EvaluationConfig}).items():
+        lines.update(settings(f"--set {name}", kind))
+    for path in MODULES:
+        module = importlib.import_module(f"purejaxrl{path}")
+        for key in module.__all__:
+            name, value = f"rl{path}.{key}", getattr(module, key)
+            lines.update((members if isinstance(value, type) else parameters)(name, value))
+    return sorted(lines)
+
+
+def test_the_surface_is_the_pinned_one():
+    assert surface() == PINNED.read_text("utf-8").splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(surface()) + "\n", "utf-8")
