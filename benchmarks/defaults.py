@@ -99,8 +99,8 @@ def main() -> None:
     lowest = min(found, key=lambda row: min(found[row]))
     agent, kind = lowest.split("/")
     text = (
-        f"Of {len(found)} pairs of an agent and a kind of action, each on {SEEDS} seeds, the lowest "
-        f"score is {min(found[lowest]):.2f} (`{agent}`, {kind})."
+        f"Of {len(found)} pairs of an agent and a kind of action, each on {SEEDS} seeds, "
+        f"the lowest score is {min(found[lowest]):.2f} (`{agent}`, {kind})."
     )
     published.publish("results.md", "defaults", text)
 

@@ -74,7 +74,8 @@ def soft_lookahead(
         log_p = policy(state.params["actor"], batch.observation).log_prob(taken)
         bonus = jnp.clip(temperature(state) * log_p, config.munchausen_floor, 0.0)
         ahead = ahead.replace(reward=ahead.reward + config.munchausen_scale * bonus)
-    return ahead, *policy(state.params["actor"], ahead.next_observation).transform(noise)
+    unit, next_log_p = policy(state.params["actor"], ahead.next_observation).transform(noise)
+    return ahead, unit, next_log_p
 
 
 def improve_actor(

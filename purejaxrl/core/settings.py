@@ -56,9 +56,13 @@ class Settings:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
-@functools.cache
 def declared_settings(cls: Any) -> dict[str, tuple[Any, Rule]]:
     """Return each field's type and rule. A subclass that changes a default inherits the rule."""
+    return _declared_settings(cls)
+
+
+@functools.cache
+def _declared_settings(cls: Any) -> dict[str, tuple[Any, Rule]]:
     rules: dict[str, Rule] = {}
     hints: dict[str, Any] = {}
     for base in reversed(cls.__mro__):

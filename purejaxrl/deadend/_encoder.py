@@ -85,7 +85,7 @@ class Encoder:
         Whole trajectories are laid end to end in lanes, so that none is padded to the longest.
         """
         count, inputs = len(steps.last), steps.inputs()
-        starts = np.flatnonzero(np.roll(steps.last, 1))
+        starts: Any = np.flatnonzero(np.roll(steps.last, 1))
         lanes = min(_MOST_LANES, 2 ** (len(starts).bit_length() - 1))
         wanted = np.arange(lanes + 1) * count // lanes
         bounds = np.append(starts, count)[np.searchsorted(starts, wanted)]

@@ -59,7 +59,7 @@ def value_histograms(evidence: Evidence, config: Config) -> Figure:
         keys = []
         for index, (outcome, label) in enumerate(_OUTCOMES):
             counts, edges = np.histogram(values[evidence.outcome == outcome], 25, (low, low + 1))
-            shares, look = counts / max(counts.sum(), 1), plots.line_style(index)
+            shares, look = counts / max(int(counts.sum()), 1), plots.line_style(index)
             axes.stairs(shares, edges, fill=True, color=look["color"], alpha=0.16)
             axes.stairs(shares, edges, linewidth=1.3, **look)
             keys.append(Line2D([], [], label=label, **look))

@@ -75,7 +75,9 @@ def row_values(model: Model, dataset: Dataset, config: Config) -> dict[str, np.n
         values[2:4, rows] = np.where(action[rows] == NO_ACTION, np.nan, taken)
         if config.seeds > 1:
             values[4:6, rows] = medians.std(1, ddof=1)
-    return dict(zip(_COLUMNS, values, strict=True)) | {"flag": colours(*values[:2], config)}
+    return dict(zip(_COLUMNS, values, strict=True)) | {
+        "flag": colours(values[0], values[1], config)
+    }
 
 
 def colours(value_d: np.ndarray, value_r: np.ndarray, config: Config) -> np.ndarray:

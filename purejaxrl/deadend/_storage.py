@@ -64,7 +64,7 @@ def save(model: Model, path: Path) -> None:
     }
     arrays = flatten_dict({"features": model._features._asdict(), **model._params}, sep="/")
     with replacing(path) as partial:
-        np.savez(partial, **{_HEADER: json.dumps(header)}, **arrays)
+        np.savez(partial, **(arrays | {_HEADER: json.dumps(header)}))
 
 
 def load(path: str | os.PathLike[str]) -> Model:

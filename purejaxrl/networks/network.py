@@ -139,7 +139,7 @@ class Critics:
         return jnp.stack([self._module.apply(one, floats, action) for one in each])
 
     @property
-    def _module(self) -> nn.Module:
+    def _module(self) -> Any:
         return _ActionValue(self.torso, self.head, parent=None)
 
 

@@ -1,5 +1,7 @@
 """The default torso: from an observation to a vector of features."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,13 @@ from purejaxrl.core.spec import ArraySpec, PyTree, Spec
 from purejaxrl.networks.layers import SWAP_BATCH_AND_CHANNELS, Conv, Dense, LayerNorm, relu
 from purejaxrl.networks.products import KERNEL_SIZE, laid_out, prefers_columns
 
-_ACTIVATIONS = {"relu": relu, "tanh": nn.tanh, "elu": nn.elu, "gelu": nn.gelu, "silu": nn.silu}
+_ACTIVATIONS: dict[str, Any] = {
+    "relu": relu,
+    "tanh": nn.tanh,
+    "elu": nn.elu,
+    "gelu": nn.gelu,
+    "silu": nn.silu,
+}
 
 
 class Torso(nn.Module):

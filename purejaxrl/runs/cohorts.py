@@ -18,6 +18,7 @@ from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.memory import batch_shape
 
 _USABLE_SHARE = 0.8
+_ROWS_THAT_FILL_A_CACHE = 256
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -30,7 +31,8 @@ class Cohort(NamedTuple):
 
 def fastest_cpu_width(experiment: Experiment) -> int:
     """Return the most runs to put on one CPU device: beyond that, they crowd its caches."""
-    return 1 if _has_images(experiment) else 8
+    rows = 0 if experiment._traits.on_policy else math.prod(batch_shape(experiment))
+    return 1 if _has_images(experiment) or rows >= _ROWS_THAT_FILL_A_CACHE else 4
 
 
 class Programs:

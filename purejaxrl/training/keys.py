@@ -29,7 +29,7 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def group_settings(group: Any, prefix: str = "") -> dict[str, Any]:
     """Return the active settings of one group as plain values. None stands for `auto`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name in declared_settings(type(group)):
         value = getattr(group, name)
         if isinstance(value, nn.Module):

@@ -80,7 +80,7 @@ def new_memory(
     config = experiment.memory
     if experiment._traits.on_policy:
         return Rollout(zeros_like(example, *batch_shape(experiment)))
-    options = _replay_options(experiment, plan) | {"demos": demos}
+    options: dict[str, Any] = _replay_options(experiment, plan) | {"demos": demos}
     if not config.prioritized:
         return Uniform(Replay.create(example, **options), config.batch_size)
     buffer = PrioritizedReplay.create(
