@@ -65,7 +65,7 @@ def _rendered(inner: Any, state: Any, params: Any) -> Image.Image:
 
 def _from_cells(array: Any, *, is_picture: bool = False) -> Image.Image:
     """Show grey levels or RGB as they are, and give any other channels a colour each."""
-    cells = np.atleast_3d(np.nan_to_num(np.asarray(array, np.float32)))
+    cells: np.ndarray = np.atleast_3d(np.nan_to_num(np.asarray(array, np.float32)))
     low, high = min(cells.min(), 0), cells.max()
     is_bytes = array.dtype == np.uint8 and high > 1
     cells = cells / 255 if is_bytes else (cells - low) / max(high - low, 1)
