@@ -135,7 +135,7 @@ class Windows(struct.PyTreeNode):
     def create(cls, steps: Steps, window: int) -> "Windows":
         lengths = np.diff(np.flatnonzero(steps.last), prepend=-1)
         age = np.arange(len(steps.last)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        starts = np.flatnonzero(age % window == 0).astype(np.int32)
+        starts = jnp.asarray(np.flatnonzero(age % window == 0), jnp.int32)
         return jax.device_put(cls((steps.inputs(), steps), starts, int(min(window, lengths.max()))))
 
     def sample(self, key: jax.Array, count: int) -> tuple[PyTree, Steps]:
