@@ -37,6 +37,7 @@ def fingerprint(value: Any, depth: int = 0) -> Any:
         return type(value), *(fingerprint(item, depth + 1) for item in value)
     if isinstance(value, dict):
         return dict, *((key, fingerprint(item, depth + 1)) for key, item in value.items())
-    if hasattr(value, "__dict__") and not (callable(value) or hasattr(value, "__slots__")):
+    has_slots = any(vars(base).get("__slots__") for base in type(value).__mro__)
+    if hasattr(value, "__dict__") and not (callable(value) or has_slots):
         return type(value), fingerprint(vars(value), depth + 1)
     return _Identity(value)
