@@ -114,7 +114,7 @@ def memory(args: argparse.Namespace) -> Figures:
             "loop.warmup_steps": 100,
             "evaluation.count": 1,
         }
-        flags = ("--repeats", 1, "--checkpoint-seconds", 0)
+        flags = ("--seeds", speed_tables.MEMORY_SEEDS, "--repeats", 1, "--checkpoint-seconds", 0)
         yield f"memory/{size}", ours("run", "dqn-10k", *flags, settings=settings)
 
 

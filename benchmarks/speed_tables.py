@@ -11,7 +11,8 @@ import published
 WORKLOADS = {"dqn-10k": 2.5, "dqn-100k": 10, "sac": 1.3, "ppo": 1.25}  # Targets over rejax.
 CONV_WORKLOADS = ("dqn-breakout", "ppo-breakout")
 CAPACITIES = (10_000, 1_000_000)
-MEMORY_CAPACITIES = (10_000, 2_000_000)
+MEMORY_CAPACITIES = (10_000, 16_000_000)
+MEMORY_SEEDS = 2  # Few enough that all are in memory at once.
 SEED_COUNTS = (64, 256, 1024, 4096)
 MEMORIES = {
     "uniform": {},
@@ -107,7 +108,7 @@ def _section(name: str, f: Figures) -> str:
 
 def _memory(f: Figures) -> list[str]:
     small, large = (f[f"memory/{size}"]["peak_bytes"] for size in MEMORY_CAPACITIES)
-    held = 16 * _CARTPOLE_ROW_BYTES * (MEMORY_CAPACITIES[1] - MEMORY_CAPACITIES[0])
+    held = MEMORY_SEEDS * _CARTPOLE_ROW_BYTES * (MEMORY_CAPACITIES[1] - MEMORY_CAPACITIES[0])
     label = f"Peak memory over {held / 1e9:.2f} GB of buffers, checkpoints included"
     return [label, f"{(large - small) / held:.2f}× + {small / 1e9:.2f} GB", "1.3× + fixed"]
 

@@ -114,7 +114,7 @@ def test_no_float_setting_is_ignored(name):
     shown = {row: behaviour(CONTRACT[name], after) for row, (_, (after, _)) in sweep(name).items()}
     assert len(shown) > 6
     if CONTRACT[name].batch.n_step:
-        del shown["gamma"]  # The view brings its own discount, which the loop builds from γ.
+        shown.pop("gamma", None)  # The view brings its own discount, which the loop builds from γ.
     assert [row for row in shown if np.allclose(shown[row], shown["base"], 0, 1e-6)] == ["base"]
 
 
