@@ -68,7 +68,7 @@ def dqfd() -> Arms:
 
 
 def curiosity() -> Arms:
-    curious = rl.preset("dqn", "DeepSea-bsuite", settings={"env.size": 16}, curiosity=True)
+    curious = rl.preset("dqn", "DeepSea-bsuite", settings={"env.size": 14}, curiosity=True)
     return compare(
         {"dqn + curiosity": curious, "dqn": curious.replace(curiosity=None)}, (1e-3, 3e-3)
     )
@@ -95,7 +95,7 @@ EFFECTS = {
         {"labels": ("States", "Updates needed"), "log": True},
     ),
     "dqfd": (dqfd, "DeepSea, size 20, one demonstration", {}),
-    "curiosity": (curiosity, "DeepSea, size 16", {}),
+    "curiosity": (curiosity, "DeepSea, size 14", {}),
     "transfer": (transfer, "Two goals, after their rewards change places", {}),
 }
 

@@ -45,7 +45,7 @@ def experiment(row: str) -> rl.Experiment:
     env, _, variant = section.partition("+")
     settings, demos = dict(EXTRA_ROWS.get(row, {})), None
     if env == "DeepSea-bsuite":
-        settings["env.size"] = demonstrations.DEEP_SEA_SIZE if agent == "dqfd" else 12
+        settings["env.size"] = demonstrations.DEEP_SEA_SIZE if agent == "dqfd" else 14
     if agent == "dqfd":
         demos = demonstrations.cart_pole() if env == "CartPole-v1" else demonstrations.deep_sea()
     recurrent, curious = variant == "recurrent", variant == "curiosity"
@@ -126,10 +126,9 @@ def write_docs() -> None:
     machines = sorted({found["machine"] for found in results.values() if found})
     parts.insert(0, f"Measured on {' and on '.join(machines)}.")
     published.publish("results.md", "scores", "\n\n".join(parts))
-    if headline := results["dqn/CartPole-v1"]:
-        curves_figure(
-            {"CartPole-v1": {"dqn": headline}}, published.DOCS / "images" / "cartpole.png"
-        )
+    if headline := results["dqn/MountainCar-v0"]:
+        image = published.DOCS / "images" / "headline.png"
+        curves_figure({"MountainCar-v0": {"dqn": headline}}, image)
 
 
 def main() -> None:
