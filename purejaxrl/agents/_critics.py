@@ -7,13 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from purejaxrl.agents import _config
-from purejaxrl.agents._learning import (
-    State,
-    descend_part,
-    every,
-    new_optimizer,
-    new_state,
-)
+from purejaxrl.agents._learning import State, descend, every, new_optimizer, new_state
 from purejaxrl.core.agent import PRIORITY, Metrics
 from purejaxrl.core.losses import regression
 from purejaxrl.core.settings import setting
@@ -65,8 +59,8 @@ def improve_soft_actor(
 
     def improve(state: State) -> State:
         grads, entropy = jax.grad(loss, has_aux=True)(state.params["actor"], state, *arguments)
-        state = descend_part(state, "actor", grads, config.actor_learning_rate)
+        state = descend(state, grads, "actor", config.actor_learning_rate)
         rate = config.temperature_learning_rate
-        return descend_part(state, "log_temperature_gain", entropy - target_entropy, rate)
+        return descend(state, entropy - target_entropy, "log_temperature_gain", rate)
 
     return every(config.actor_period, state, improve)

@@ -100,31 +100,35 @@ def new_optimizer(config: LearningConfig, params: PyTree) -> PyTree:
     return _direction(config).init(ravel_pytree(params)[0])
 
 
-def _step(
-    state: State, params: PyTree, opt_state: PyTree, grads: PyTree, rate: jax.Array | None
-) -> tuple[PyTree, PyTree]:
-    config = state.config
+def _of(tree: PyTree, part: str | None) -> PyTree:
+    return tree if part is None else tree[part]
+
+
+def descend(state: S, grads: PyTree, part: str | None = None, rate: jax.Array | None = None) -> S:
+    """Take one gradient step on all parameters, or on a `part` with an optimiser of its own."""
+    config, params, opt_state = state.config, _of(state.params, part), _of(state.opt_state, part)
     rate = config.learning_rate if rate is None else rate
     rate = rate * (1 - config.learning_rate_decay * progress(state))
     # One vector for all leaves takes a third of the kernels, to compile and to launch.
     slopes, unravel = ravel_pytree(jax.lax.optimization_barrier(grads))
     direction, opt_state = _direction(config).update(slopes, opt_state, ravel_pytree(params)[0])
     change = unravel(jax.lax.optimization_barrier(rate * direction))
-    return jax.tree.map(jnp.subtract, params, change), opt_state
-
-
-def descend(state: S, grads: PyTree) -> S:
-    """Take one gradient step on all parameters."""
-    params, opt_state = _step(state, state.params, state.opt_state, grads, None)
+    params = jax.tree.map(jnp.subtract, params, change)
+    if part is not None:
+        params, opt_state = state.params | {part: params}, state.opt_state | {part: opt_state}
     return state.replace(params=params, opt_state=opt_state)
 
 
-def descend_part(state: State, part: str, grads: PyTree, rate: jax.Array | None = None) -> State:
-    """Take one gradient step on `params[part]`, which has an optimiser of its own."""
-    params, opt_state = _step(state, state.params[part], state.opt_state[part], grads, rate)
-    return state.replace(
-        params=state.params | {part: params}, opt_state=state.opt_state | {part: opt_state}
-    )
+def minimize(
+    state: S, loss: Callable[..., Any], *arguments: Any, part: str | None = None
+) -> tuple[S, Any]:
+    """Take one step down `loss(params, state, *arguments) -> (loss, metrics)`.
+
+    With a `part`, the loss gets `params[part]`, and nothing else moves.
+    """
+    params = _of(state.params, part)
+    (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(params, state, *arguments)
+    return descend(state, grads, part), {"loss": value, **metrics}
 
 
 def every(period: int, state: State, step: Callable[[State], State]) -> State:
@@ -145,25 +149,7 @@ def finish_update(state: S) -> S:
     return state.replace(target_params=optax.incremental_update(online, state.target_params, rate))
 
 
-def minimize(state: S, loss: Callable[..., Any], *arguments: Any) -> tuple[S, Any]:
-    """Take one step down `loss(params, state, *arguments) -> (loss, metrics)`."""
-    (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(
-        state.params, state, *arguments
-    )
-    return descend(state, grads), {"loss": value, **metrics}
-
-
 def next_key(state: State) -> tuple[State, jax.Array]:
     """Take a key from the state's stream."""
     kept, key = jax.random.split(state.key)
     return state.replace(key=kept), key
-
-
-def minimize_part(
-    state: State, part: str, loss: Callable[..., Any], *arguments: Any
-) -> tuple[State, Any]:
-    """Like `minimize`, for a loss of `params[part]` alone."""
-    (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(
-        state.params[part], state, *arguments
-    )
-    return descend_part(state, part, grads), {"loss": value, **metrics}

@@ -5,17 +5,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents._acting import (
-    Decision,
-    forward,
-    jit_act,
-)
-from purejaxrl.agents._critics import (
-    SoftConfig,
-    first_soft_state,
-    improve_soft_actor,
-    temperature,
-)
+from purejaxrl.agents._acting import Decision, forward, jit_act
+from purejaxrl.agents._critics import SoftConfig, first_soft_state, improve_soft_actor, temperature
 from purejaxrl.agents._learning import State, next_key
 from purejaxrl.core.agent import Metrics, Traits
 from purejaxrl.core.settings import setting

@@ -9,7 +9,8 @@ A is GAE's advantage (Schulman 2016). `gae_lambda` 0 gives one-step TD, and 1 th
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents._actor_critic import (
+from purejaxrl.agents._learning import State, checked_config, finish_update, minimize
+from purejaxrl.agents._policy_gradient import (
     PolicyGradientConfig,
     act,
     first_state,
@@ -17,7 +18,6 @@ from purejaxrl.agents._actor_critic import (
     targets_and_advantages,
     unroll,
 )
-from purejaxrl.agents._learning import State, checked_config, finish_update, minimize
 from purejaxrl.agents._rollouts import checked_rollout
 from purejaxrl.core.agent import Metrics
 from purejaxrl.core.spec import PyTree, Spec

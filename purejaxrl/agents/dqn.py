@@ -19,7 +19,7 @@ from purejaxrl.core.returns import td_target
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.core.trees import take
+from purejaxrl.core.trees import reset_where, take
 
 __all__ = ["Config", "State", "act", "init", "update"]
 
@@ -79,7 +79,7 @@ def _sequence_loss(params: PyTree, state: State, sequences: Batch) -> tuple[jax.
         carry = first_carry(config, sequences)
         if config.burn_in:
             _, carries = network.unroll(params, burn_in.observation, carry, burn_in.done)
-            carry = jax.lax.stop_gradient(jnp.where(burn_in.done[-1, :, None], 0.0, carries[-1]))
+            carry = jax.lax.stop_gradient(reset_where(burn_in.done[-1], carries[-1]))
         values, carries = network.unroll(params, batch.observation, carry, batch.done)
         return values, network.step(params, batch.next_observation, carries)[0]
 

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from purejaxrl.agents._acting import stored
-from purejaxrl.agents._actor_critic import (
+from purejaxrl.agents._learning import State, checked_config, finish_update
+from purejaxrl.agents._policy_gradient import (
     PolicyGradientConfig,
     act,
     first_state,
@@ -17,7 +18,6 @@ from purejaxrl.agents._actor_critic import (
     targets_and_advantages,
     unroll,
 )
-from purejaxrl.agents._learning import State, checked_config, finish_update
 from purejaxrl.agents._rollouts import check_minibatches, checked_rollout, run_epochs
 from purejaxrl.core.agent import Metrics
 from purejaxrl.core.settings import setting

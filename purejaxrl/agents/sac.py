@@ -10,7 +10,7 @@ import jax
 
 from purejaxrl.agents import _config
 from purejaxrl.agents._critics import critic_regression, temperature
-from purejaxrl.agents._learning import State, checked_config, finish_update, minimize_part
+from purejaxrl.agents._learning import State, checked_config, finish_update, minimize
 from purejaxrl.agents._soft_policy import (
     SoftPolicyConfig,
     act,
@@ -67,5 +67,5 @@ def update(state: State, batch: Transition) -> tuple[State, Metrics]:
     """Take a gradient step on the critics and, when it is due, on the actor and α."""
     batch = checked_batch(state.spec, batch)
     state, noise = draw_noise(state, batch)
-    state, metrics = minimize_part(state, "critics", _critic_loss, batch, noise[0])
+    state, metrics = minimize(state, _critic_loss, batch, noise[0], part="critics")
     return finish_update(improve_actor(state, batch, noise[1], _q_values)), metrics

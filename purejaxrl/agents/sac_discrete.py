@@ -11,11 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from purejaxrl.agents import _config
-from purejaxrl.agents._acting import (
-    Decision,
-    forward,
-    jit_act,
-)
+from purejaxrl.agents._acting import Decision, forward, jit_act
 from purejaxrl.agents._critics import (
     SoftConfig,
     critic_regression,
@@ -23,12 +19,7 @@ from purejaxrl.agents._critics import (
     improve_soft_actor,
     temperature,
 )
-from purejaxrl.agents._learning import (
-    State,
-    checked_config,
-    finish_update,
-    minimize_part,
-)
+from purejaxrl.agents._learning import State, checked_config, finish_update, minimize
 from purejaxrl.agents._q_learning import q_network
 from purejaxrl.core.agent import Metrics, Traits
 from purejaxrl.core.distributions import Categorical
@@ -106,6 +97,6 @@ def _actor_loss(params: PyTree, state: State, batch: Batch) -> tuple[jax.Array, 
 def update(state: State, batch: Transition) -> tuple[State, Metrics]:
     """Take a gradient step on the critics and, when it is due, on the actor and α."""
     batch = checked_batch(state.spec, batch)
-    state, metrics = minimize_part(state, "critics", _critic_loss, batch)
+    state, metrics = minimize(state, _critic_loss, batch, part="critics")
     target_entropy = state.config.target_entropy_ratio * math.log(state.spec.num_actions or 1)
     return finish_update(improve_soft_actor(state, _actor_loss, target_entropy, batch)), metrics

@@ -14,10 +14,10 @@ from purejaxrl.agents._critics import critic_regression
 from purejaxrl.agents._learning import (
     State,
     checked_config,
-    descend_part,
+    descend,
     every,
     finish_update,
-    minimize_part,
+    minimize,
     new_optimizer,
     new_state,
     next_key,
@@ -118,10 +118,10 @@ def update(state: State, batch: Transition) -> tuple[State, Metrics]:
     """Take a gradient step on the critics and, when it is due, one on the actor."""
     config, batch = state.config, checked_batch(state.spec, batch)
     state, key = next_key(state)
-    state, metrics = minimize_part(state, "critics", _critic_loss, batch, key)
+    state, metrics = minimize(state, _critic_loss, batch, key, part="critics")
 
     def improve_actor(state: State) -> State:
         grads = jax.grad(_actor_loss)(state.params["actor"], state, batch)
-        return descend_part(state, "actor", grads, config.actor_learning_rate)
+        return descend(state, grads, "actor", config.actor_learning_rate)
 
     return finish_update(every(config.actor_period, state, improve_actor)), metrics

@@ -6,14 +6,7 @@ import flax.linen as nn
 import jax
 
 from purejaxrl.agents import _config
-from purejaxrl.agents._acting import (
-    Decision,
-    batch_rows,
-    carry_size,
-    first_carry,
-    jit_act,
-    stored,
-)
+from purejaxrl.agents._acting import Decision, batch_rows, carry_size, first_carry, jit_act, stored
 from purejaxrl.agents._learning import State, new_state
 from purejaxrl.core.agent import Traits
 from purejaxrl.core.returns import lambda_returns
