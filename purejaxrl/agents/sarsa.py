@@ -7,6 +7,7 @@ next rollout starts with it again. At a time limit, a′ is drawn at the final o
 """
 
 import jax
+import numpy as np
 
 from purejaxrl.agents import _config
 from purejaxrl.agents._acting import first_carry
@@ -21,6 +22,7 @@ from purejaxrl.agents._learning import (
 from purejaxrl.agents._q_learning import act, first_state, q_network
 from purejaxrl.agents._rollouts import checked_rollout, next_actions, split_off_next_actions
 from purejaxrl.core.agent import Metrics, Traits
+from purejaxrl.core.errors import UsageError
 from purejaxrl.core.losses import regression, select
 from purejaxrl.core.returns import lambda_returns
 from purejaxrl.core.spec import PyTree, Spec
@@ -39,6 +41,16 @@ class Config(_config.GreedyConfig):
     carry_size: int = _config.carry_size_setting()
 
     traits = Traits(actions="discrete", on_policy=True, overlap=1)
+
+    def check(self, prefix: str) -> None:
+        super().check(prefix)
+        # λ is 0 by default here, so whoever asks for n-step SARSA would get one step.
+        known = not isinstance(self.trace_lambda, jax.core.Tracer)
+        if (self.n_step or 1) > 1 and known and not np.any(self.trace_lambda):
+            raise UsageError(
+                f"{prefix}n_step has no effect while {prefix}trace_lambda is 0. "
+                "Set that to 1 for n-step returns."
+            )
 
 
 def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:

@@ -1,17 +1,18 @@
 """What the loop asks of an agent. Any module with these names runs in it."""
 
 import dataclasses
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, get_args
 
 import jax
 
-from purejaxrl.core.errors import UsageError
+from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.spec import PyTree, Spec, is_bounded
 from purejaxrl.core.transition import Transition
 
 Metrics = dict[str, jax.Array]
 PRIORITY = "priority"
 """The one entry of an update's metrics that is per sample: the size of each TD error."""
+_Actions = Literal["discrete", "continuous", "any"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,13 +29,21 @@ class Traits:
         demonstrations: It learns from demonstrations, and needs them.
     """
 
-    actions: Literal["discrete", "continuous", "any"]
+    actions: _Actions
     on_policy: bool = False
     overlap: int = 0
     sequences: bool = False
     n_step: bool = False
     priorities: bool = False
     demonstrations: bool = False
+
+    def __post_init__(self) -> None:
+        if self.actions not in get_args(_Actions):
+            raise unknown_name("kind of actions", self.actions, get_args(_Actions))
+        if self.overlap and not self.on_policy:
+            raise UsageError("The trait overlap is for rollouts, so it needs on_policy.")
+        if self.on_policy and (self.sequences or self.demonstrations):
+            raise UsageError("The traits sequences and demonstrations need replay, not on_policy.")
 
 
 class Agent(Protocol):

@@ -67,6 +67,12 @@ class Batch(Transition):
 
     def mean(self, losses: jax.Array) -> jax.Array:
         """Average per-sample losses, each times its importance weight."""
+        # Any other shape could broadcast against the weights, and so undo them.
+        if self.weight is not None and jnp.shape(losses) != jnp.shape(self.weight):
+            raise UsageError(
+                f"batch.mean takes one loss a sample, shaped {jnp.shape(self.weight)}, "
+                f"not {jnp.shape(losses)}. Sum over any other axes first."
+            )
         return jnp.mean(losses if self.weight is None else self.weight * losses)
 
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree, Spec, clip_action
 from purejaxrl.core.transition import Transition
 from purejaxrl.core.trees import strongly_typed
@@ -73,6 +74,11 @@ class Env(struct.PyTreeNode):
 
         The transition's `next_observation` is the true one, from before that reset.
         """
+        if jnp.shape(action) != self.spec.action_shape:
+            raise UsageError(
+                f"step takes one action, shaped {self.spec.action_shape}, not {jnp.shape(action)}. "
+                "For a batch of environments, use jax.vmap(env.step)."
+            )
         if not self.spec.num_actions:
             action = clip_action(self.spec, action)
         shaped = jnp.reshape(action, self._definition.action_shape)

@@ -133,6 +133,8 @@ def _build(name: str, factory: Factory, arguments: dict[str, Any]) -> tuple[Any,
     made = factory(**arguments)
     if not (isinstance(made, tuple) and len(made) == 2 and hasattr(made[0], "step")):
         raise UsageError(f"{name} must give the pair (env, params), as gymnax.make does.")
+    if not dataclasses.is_dataclass(made[1]):
+        raise UsageError(f"The parameters of {name} must be a dataclass: subclass EnvParams.")
     if not hasattr(made[1], "max_steps_in_episode"):
         raise UsageError(f"The parameters of {name} need a time limit, max_steps_in_episode.")
     return made

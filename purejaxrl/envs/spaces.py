@@ -33,10 +33,10 @@ def describe(name: str, env: Any, params: Any) -> tuple[Spec, tuple[int, ...]]:
 
     _check_step(name, env, params)
     declared = getattr(env, "observation_dtype", np.uint8 if name in _BINARY_GRIDS else None)
+    arrays = _arrays(observation, space, declared)
     if hasattr(env, "observation_dtype"):
         with jax.ensure_compile_time_eval():
-            _check_declaration(name, env, params)
-    arrays = _arrays(observation, space, declared)
+            _check_declaration(name, env, params, arrays)
     if hasattr(actions, "n"):
         return Spec.discrete(arrays, int(actions.n)), ()
     shape = tuple(int(size) for size in np.atleast_1d(actions.shape))
@@ -86,16 +86,19 @@ def _check_step(name: str, env: Any, params: Any) -> None:
         )
 
 
-def _check_declaration(name: str, env: Any, params: Any) -> None:
+def _check_declaration(name: str, env: Any, params: Any, arrays: PyTree) -> None:
     def step(state: PyTree, key: jax.Array) -> tuple[PyTree, PyTree]:
         observation, state, *_, info = _random_step(env, params, key, state)
         return state, (observation, info["final_observation"])
 
     keys = jax.random.split(jax.random.key(0), _STEPS_TO_CHECK_A_DECLARATION)
     first, state = env.reset(keys[0], params)
-    for leaf in jax.tree.leaves((first, jax.lax.scan(step, state, keys)[1])):
+    # A short episode may never reach an index that would wrap around.
+    indices = [np.arange(array.categories or 0) for array in jax.tree.leaves(arrays)]
+    for leaf in jax.tree.leaves((first, jax.lax.scan(step, state, keys)[1], indices)):
         if not np.array_equal(leaf, jnp.asarray(leaf).astype(env.observation_dtype)):
             raise UsageError(
                 f"{name} declares observation_dtype {np.dtype(env.observation_dtype)}, but emits "
-                "values that it cannot hold. Remove the declaration or widen it."
+                "values that it cannot hold. The declaration covers every array of the "
+                "observation: widen it, or remove it and emit only some arrays in that type."
             )

@@ -25,6 +25,20 @@ def test_every_agent_is_listed():
         assert hasattr(CONTRACT[name].config, "recurrent") == (f"recurrent {name}" in CONTRACT)
 
 
+@pytest.mark.parametrize(
+    ("traits", "message"),
+    [
+        ({"actions": "continous"}, "Did you mean 'continuous'"),
+        ({"actions": "any", "overlap": 1}, "needs on_policy"),
+        ({"actions": "any", "on_policy": True, "sequences": True}, "need replay"),
+        ({"actions": "any", "on_policy": True, "demonstrations": True}, "need replay"),
+    ],
+)
+def test_traits_that_would_be_ignored_are_refused(traits, message):
+    with pytest.raises(rl.UsageError, match=message):
+        rl.Traits(**traits)
+
+
 @every_agent
 def test_first_state(name):
     one, same, other = (jax.device_get(CONTRACT[name].first_state(seed)) for seed in (0, 0, 1))

@@ -66,6 +66,14 @@ def test_a_time_limit_bootstraps_and_a_termination_does_not():
     np.testing.assert_allclose(found, [10, 1] * 3, atol=1e-4)
 
 
+def test_importance_weights_never_broadcast():
+    batch = PAIRS.replace(weight=np.float32([1, 0, 0, 0, 0, 0.5]))
+    losses = np.arange(1, 7, dtype=np.float32)
+    assert float(batch.mean(losses)) == pytest.approx((1 + 3) / 6)
+    with pytest.raises(rl.UsageError, match="one loss a sample"):
+        batch.mean(losses[:, None])
+
+
 def test_the_margin_loss_counts_only_demonstrations():
     state = first_state(dqfd, dueling=False).replace(params=layout.table([[1.0, 0.9]] * 3))
     batch = PAIRS.replace(action=np.zeros(6, np.int32))
@@ -153,6 +161,12 @@ def test_a_contextual_refit_reproduces_rewards_that_it_can_express():
 def test_successor_features_refuse_n_step_batches():
     with pytest.raises(rl.UsageError, match="n_step"):
         successor.update(CASES["successor"].state, CASES["dqn"].batch)
+
+
+def test_sarsa_refuses_n_step_without_a_trace():
+    with pytest.raises(rl.UsageError, match="n_step has no effect while trace_lambda is 0"):
+        sarsa.init(key(0), SPEC, sarsa.Config(n_step=3))
+    jax.eval_shape(lambda: sarsa.init(key(0), SPEC, sarsa.Config(n_step=3, trace_lambda=1.0)))
 
 
 def test_sarsa_draws_the_next_action_only_after_a_time_limit():

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -62,6 +64,13 @@ def test_actions_are_clipped_to_each_dimensions_bounds():
     assert np.min(np.asarray(steps.reward)) > -4
 
 
+@pytest.mark.parametrize(("source", "shape"), [(envs.counter, (4,)), (envs.aim, (1, 2))])
+def test_step_refuses_a_batch_of_actions(source, shape):
+    env = rl.make_env(source)
+    with pytest.raises(rl.UsageError, match=r"jax\.vmap\(env\.step\)"):
+        env.step(KEY, jax.eval_shape(env.reset, KEY), np.zeros(shape, np.int32))
+
+
 def test_specs_come_from_what_is_emitted():
     assert rl.make_env("FourRooms-misc").spec.observation.dtype == np.int32
     assert rl.make_env("FrozenLake-misc").spec.observation.categories == 16
@@ -103,6 +112,13 @@ def declared_bytes():
     return env, params
 
 
+def declared_bytes_with_a_large_index():
+    counter, params = envs.counter()
+    env = envs.Tiny(counter.rule, counter.actions, lambda state: state.time)
+    env.observation_dtype, env.observation_space = np.uint8, lambda params: spaces.Discrete(257)
+    return env, params
+
+
 class OldStep(envs.Tiny):
     def step(self, key, state, action, params):
         return self.step_env(key, state, action, params)
@@ -116,6 +132,8 @@ def _with(kind, actions):
     ("source", "options", "message"),
     [
         (declared_bytes, {}, "cannot hold"),
+        (declared_bytes_with_a_large_index, {}, "cannot hold"),
+        ((envs.counter()[0], SimpleNamespace(max_steps_in_episode=3)), {}, "must be a dataclass"),
         (_with(OldStep, spaces.Discrete(2)), {}, "final_observation"),
         (_with(envs.Tiny, spaces.Tuple([spaces.Discrete(2)])), {}, "use Discrete or Box"),
         (lambda: envs.counter()[0], {}, r"\(env, params\)"),
