@@ -50,7 +50,7 @@ class Courier(environment.Environment):
     def reset_env(self, key, params):
         position, parcel = jax.random.randint(key, (2, 2), 0, self.size)
         state = State(time=0, position=position, target=parcel, carrying=jnp.array(False))
-        return self.observe(state), state
+        return self.view(state), state
 
     def step_env(self, key, state, action, params):
         position = jnp.clip(state.position + jnp.asarray(MOVES)[action], 0, self.size - 1)
@@ -63,9 +63,9 @@ class Courier(environment.Environment):
             carrying=state.carrying | arrived,
         )
         # Report only the true ending. Running out of time is not one.
-        return self.observe(state), state, 0.5 * arrived - params.step_cost, delivered, {}
+        return self.view(state), state, 0.5 * arrived - params.step_cost, delivered, {}
 
-    def observe(self, state):
+    def view(self, state):
         grid = jnp.zeros((self.size, self.size, 2))
         grid = grid.at[*state.position, 0].set(1).at[*state.target, 1].set(1)
         return {"grid": grid, "carrying": state.carrying[None].astype(jnp.float32)}
