@@ -14,6 +14,7 @@ from purejaxrl.core.transition import Transition
 from purejaxrl.envs.adapter import Env, EnvState
 from purejaxrl.runs.collect import fresh_key
 from purejaxrl.runs.drawing import drawer
+from purejaxrl.runs.files import write_whole
 from purejaxrl.runs.policy import Policy
 
 _MOST_FRAMES = 500
@@ -51,11 +52,7 @@ def write_gif(policy: Policy, env: Env, seed: int, path: Path) -> tuple[int, flo
     frames[0].save(
         content, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0
     )
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.getvalue())
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    write_whole(path, content.getvalue())
     return last_step + 1, total
 
 

@@ -14,6 +14,7 @@ from purejaxrl.runs import records
 __all__ = ["Comparison", "Entry", "comparisons", "entries", "grouped", "return_range", "scores"]
 
 _KEYS_IN_A_LABEL = 3
+_SWITCHES = ("curiosity", "agent.recurrent")
 _Settings = dict[str, Any]
 
 
@@ -153,7 +154,8 @@ def _label_keys(rivals: list[list[records.Point]]) -> tuple[list[str], list[str]
         candidates = keys
         keys = [k for k in keys if any(k in point.swept for same in rivals for point in same)]
         while distinct(keys) < distinct(candidates):
-            keys.append(max(candidates, key=lambda key: distinct([*keys, key])))
+            # A switch says more than the values that its preset tunes along with it.
+            keys.append(max(candidates, key=lambda key: (distinct([*keys, key]), key in _SWITCHES)))
     for key in ("seed", "seeds"):
         if distinct([*keys, key]) > distinct(keys):
             keys.append(key)
@@ -161,4 +163,4 @@ def _label_keys(rivals: list[list[records.Point]]) -> tuple[list[str], list[str]
 
 
 def _describe(point: records.Point, keys: list[str]) -> str:
-    return records.describe({key: point.settings.get(key) for key in keys})
+    return records.describe({key: point.settings.get(key, "none") for key in keys})

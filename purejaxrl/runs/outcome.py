@@ -2,7 +2,6 @@
 
 import dataclasses
 import importlib.metadata
-import json
 import math
 import platform
 import warnings
@@ -85,7 +84,7 @@ def summarise(
 ) -> dict[str, Any]:
     """Return the content of `summary.json`."""
     outcomes = sorted(position.outcomes, key=lambda outcome: outcome["run"])
-    settings, grid = job.points[0].settings(), _for_json(job.grid)
+    settings, grid = job.points[0].settings(), list(map(records.for_json, job.grid))
     finals = [outcome["final_return"] for outcome in outcomes]
     runs = [
         {
@@ -174,7 +173,7 @@ def _ranking(
         task, seen = tasks[run // job.seeds], np.array([finals[run], *curves[run].values()])
         lowest[task] = np.fmin.reduce(seen[np.isfinite(seen)], initial=lowest[task])
     entries = []
-    for point, swept in enumerate(_for_json(job.grid)):
+    for point, swept in enumerate(map(records.for_json, job.grid)):
         returns = finals[job.runs_of(point)]
         lost = np.isnan(returns)
         entries.append(
@@ -192,40 +191,22 @@ def _ranking(
     return sorted(entries, key=order)
 
 
-def _for_json(grid: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """JSON has no infinity, so a setting that is infinite becomes text."""
-    return json.loads(json.dumps(grid), parse_constant=lambda name: str(float(name)))
-
-
 def _iqm(returns: np.ndarray) -> dict[str, float] | None:
-    value = statistics.interquartile_mean(returns)
-    if math.isnan(value):
-        return None
-    return statistics.Estimate(value, *statistics.interval(returns))._asdict()
+    estimate = statistics.estimate(returns)
+    return None if math.isnan(estimate.value) else estimate._asdict()
 
 
 def _estimate(iqm: Mapping[str, float] | None, seeds: int) -> str:
-    if iqm is None:
-        return "none"
-    largest = max(map(abs, iqm.values())) or 1
-    decimals = min(6, max(0, 3 - math.floor(math.log10(largest))))
-    value, low, high = (f"{iqm[part]:z.{decimals}f}" for part in ("value", "low", "high"))
-    return f"{value} [{low}, {high}]" if seeds > 1 else value
+    return "none" if iqm is None else statistics.Estimate(**iqm).text(interval=seeds > 1)
 
 
 def _table(ranking: list[dict[str, Any]], seeds: int, any_diverged: bool) -> list[str]:
     header = ["rank", *ranking[0]["settings"], "return"]
     rows = [header + ["diverged", "without them"] * any_diverged]
     for rank, entry in enumerate(ranking, 1):
-        values = [_value(value) for value in entry["settings"].values()]
+        values = [records.value_text(value) for value in entry["settings"].values()]
         row = [str(rank), *values, _estimate(entry["iqm"], seeds)]
         sound = _estimate(entry["iqm_without_diverged"], seeds - entry["diverged"])
         rows.append(row + [str(entry["diverged"]), sound] * any_diverged)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "auto" if value is None else str(value)

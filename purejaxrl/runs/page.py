@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.runs import plots
+from purejaxrl.runs.files import write_whole
 
 __all__ = ["TEMPLATES", "Image", "check_destination", "embed", "render", "write"]
 
@@ -75,14 +76,5 @@ def check_destination(out: Path) -> None:
 def write(out: Path, html: str) -> Path:
     """Write a page whole or not at all."""
     check_destination(out)
-    partial = out.with_name(f".{out.name}.partial")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            partial.write_text(html, encoding="utf-8", errors="backslashreplace")
-            partial.replace(out)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another place.") from None
+    write_whole(out, html.encode("utf-8", "backslashreplace"))
     return out

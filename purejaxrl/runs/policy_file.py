@@ -1,8 +1,9 @@
 """A policy on disk: an `.npz` of plain arrays, one of them a JSON header. Nothing is pickled."""
 
+import io
 import json
+import operator
 import os
-import uuid
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -14,12 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.runs.files import check_format, write_whole
+from purejaxrl.runs.hosts import is_key
 
 FORMAT = 1
 _HEADER = "purejaxrl_policy"
 
 
-def saved_runs(folder: Path) -> dict[int, Path]:
+def _files_by_run(folder: Path) -> dict[int, Path]:
     """Return the policy files of a run folder, by run."""
     files = {path.stem.removeprefix("run-"): path for path in folder.glob("policies/run-*.npz")}
     runs = {int(number): path for number, path in files.items() if number.isdecimal()}
@@ -42,7 +45,7 @@ def locate(path: str | os.PathLike[str], run: int | None) -> Path:
         if run is not None:
             raise UsageError(f"{path} is one policy, so there is no run to choose. Leave it out.")
         return path
-    runs = saved_runs(path)
+    runs = _files_by_run(path)
     if (run or 0) not in runs:
         raise UsageError(
             f"{path} has no policy for run {run or 0}. It has {len(runs)}, "
@@ -65,19 +68,9 @@ def write(
         raise UsageError(f"{path} already exists. Choose another name, or pass overwrite=True.")
     contents: dict[str, Any] = {name: _to_numpy(array) for name, array in arrays.items()}
     contents[_HEADER] = np.array(json.dumps({"format": FORMAT, **header}).encode())
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(partial, "wb") as file:
-                np.savez(file, **contents)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    archive = io.BytesIO()
+    np.savez(archive, **contents)
+    write_whole(path, archive.getvalue())
 
 
 def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -86,16 +79,12 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             arrays = dict(archive) if _HEADER in archive else {}
         header = json.loads(arrays.pop(_HEADER).item())
-        is_newer = header["format"] > FORMAT
+        version = operator.index(header["format"])
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
         raise damaged(path) from None
-    if is_newer:
-        raise UsageError(
-            f"{path} has format {header['format']}, and this version reads up to {FORMAT}. "
-            "Upgrade purejaxrl."
-        )
+    check_format(path, version, FORMAT)
     return header, arrays
 
 
@@ -112,14 +101,14 @@ def restore(
     """Return the `wanted` arrays in their own types, after checking that they are all there."""
     arrays = {}
     for name, like in wanted.items():
-        shape = jax.eval_shape(jax.random.key_data, like).shape if _is_key(like) else like.shape
+        shape = jax.eval_shape(jax.random.key_data, like).shape if is_key(like) else like.shape
         if name not in stored or stored[name].shape != shape:
             found = f"has the shape {stored[name].shape}" if name in stored else "is missing"
             raise UsageError(
                 f"{path} does not fit the agent and network: {name} {found}, where they need "
                 f"{shape}. Load it with the code that it was trained with."
             )
-        if _is_key(like):
+        if is_key(like):
             arrays[name] = jax.random.wrap_key_data(jax.device_put(stored[name]))
         else:
             arrays[name] = jax.device_put(stored[name].astype(like.dtype))
@@ -133,12 +122,8 @@ def restore(
     return arrays
 
 
-def _is_key(array: Any) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
 def _to_numpy(array: Any) -> np.ndarray:
-    if _is_key(array):
+    if is_key(array):
         return np.asarray(jax.random.key_data(array))
     # NumPy's format has no bfloat16; float32 holds it exactly.
     return np.asarray(array, np.float32 if array.dtype == jnp.bfloat16 else None)

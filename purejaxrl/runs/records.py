@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.runs.files import check_format
 
-__all__ = ["Point", "Record", "describe", "read"]
+__all__ = ["Point", "Record", "describe", "for_json", "read", "value_text"]
 
 FORMAT = 1
 _COLUMNS = ("run", "seed", "step", "train_return", "eval_return")
@@ -30,7 +31,7 @@ _Rows = list[dict[int, tuple[int, float, float]]]
 class Point:
     """All seeds of one grid point. A folder without a sweep has one. NaN marks no value."""
 
-    settings: dict[str, Any]  # Every setting by its dotted key, the swept values included.
+    settings: dict[str, Any]  # By dotted key, swept values included, and "curiosity": on or off.
     swept: dict[str, Any]
     steps: np.ndarray  # [evaluations]
     train_returns: np.ndarray  # [evaluations, seeds]
@@ -78,9 +79,20 @@ def describe(settings: Mapping[str, Any]) -> str:
     parts = []
     for ending, (key, value) in zip(endings, settings.items(), strict=True):
         clear = endings.count(ending) == 1 and not key.startswith(("curiosity.", "evaluation."))
-        text = json.dumps(value) if isinstance(value, bool) else "none" if value is None else value
-        parts.append(f"{ending if clear else key}={text}")
+        parts.append(f"{ending if clear else key}={value_text(value)}")
     return ", ".join(parts)
+
+
+def value_text(value: Any) -> str:
+    """A setting's value as `--set` takes it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "auto" if value is None else str(value)
+
+
+def for_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity, so a setting that is infinite becomes text."""
+    return json.loads(json.dumps(settings), parse_constant=lambda name: str(float(name)))
 
 
 @dataclass(frozen=True)
@@ -145,11 +157,7 @@ def _read_versioned(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
     version = content.get("format") if isinstance(content, dict) else None
     if not isinstance(version, int):
         raise _damaged(path, "it has no format number")
-    if version > FORMAT:
-        raise UsageError(
-            f"{path} has format {version}, and this version reads up to {FORMAT}. "
-            "Upgrade purejaxrl."
-        )
+    check_format(path, version, FORMAT)
     return content
 
 
@@ -165,7 +173,7 @@ def _read_config(path: Path) -> tuple[dict[str, Any], dict[str, list[Any]]]:
     config = _read_versioned(path, tomllib.loads)
     del config["format"]
     sweep = config.pop("sweep", {})
-    settings = _flatten(config)
+    settings = _flatten(config) | {"curiosity": "curiosity" in config}
     for key, kind in {"agent.name": str, "env.id": str, "seeds": int, "seed": int}.items():
         if not isinstance(settings.get(key), kind):
             raise _damaged(path, f"{key} is missing or of the wrong type")

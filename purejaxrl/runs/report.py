@@ -22,18 +22,20 @@ _PANELS_PER_FIGURE = 6
 _MOST_PROFILES = 5
 _MOST_METHODS_FOR_ALL_PAIRS = 5
 _FEW_SEEDS = 5
+_Path = str | os.PathLike[str]
 
 
-def report(folders: Iterable[str | Path] | str | Path, *, out: str | Path) -> Path:
+def report(folders: Iterable[_Path] | _Path, *, out: _Path) -> Path:
     """Compare run folders in one self-contained HTML page, and return its path.
 
     An earlier report at `out` is replaced; any other file is refused.
     """
-    paths = [folders] if isinstance(folders, str | Path) else folders
+    given = [folders] if isinstance(folders, str | os.PathLike) else folders
+    paths, out = [Path(path).expanduser() for path in given], Path(out).expanduser()
     distinct = {os.path.realpath(path): path for path in paths}
     if not distinct:
         raise UsageError("There is nothing to report. Give at least one run folder.")
-    page.check_destination(Path(out))
+    page.check_destination(out)
     read = [records.read(path) for path in distinct.values()]
     entries = comparison.entries(read)
     tasks = comparison.grouped(entries, lambda entry: entry.task)
@@ -53,7 +55,7 @@ def report(folders: Iterable[str | Path] | str | Path, *, out: str | Path) -> Pa
             tables={task: _table(members) for task, members in tasks.items()},
             sections=[_section(each, looks) for each in comparison.comparisons(entries)],
         )
-    return page.write(Path(out), html)
+    return page.write(out, html)
 
 
 def _curves(tasks: dict[str, list[Entry]], looks: dict[str, int]) -> list[page.Image]:
@@ -83,9 +85,6 @@ def _curves(tasks: dict[str, list[Entry]], looks: dict[str, int]) -> list[page.I
 def _table(task: Sequence[Entry]) -> list[dict[str, Any]]:
     lowest, _ = comparison.return_range(task)
 
-    def summarise(returns: np.ndarray) -> Estimate:
-        return Estimate(statistics.interquartile_mean(returns), *statistics.interval(returns))
-
     ranked, unranked = [], []
     for entry in task:
         point = entry.point
@@ -94,9 +93,9 @@ def _table(task: Sequence[Entry]) -> list[dict[str, Any]]:
             unranked.append(row | {"all_runs": "unfinished", "sound_runs": "unfinished"})
             continue
         sound = point.final_returns[~np.isnan(point.final_returns)]
-        overall = summarise(comparison.scores(entry, lowest))
+        overall = statistics.estimate(comparison.scores(entry, lowest))
         row["all_runs"] = _format(overall, interval=len(point.final_returns) > 1)
-        row["sound_runs"] = _format(summarise(sound), interval=len(sound) > 1)
+        row["sound_runs"] = _format(statistics.estimate(sound), interval=len(sound) > 1)
         ranked.append((overall.value, row))
     return [row for _, row in sorted(ranked, key=lambda pair: -pair[0])] + unranked
 
@@ -104,10 +103,7 @@ def _table(task: Sequence[Entry]) -> list[dict[str, Any]]:
 def _format(estimate: Estimate, *, interval: bool, decimals: int | None = None) -> str:
     if math.isnan(estimate.value):
         return "all diverged"
-    if decimals is None:  # Four significant digits in the largest of the three numbers.
-        decimals = max(0, 3 - math.floor(math.log10(max(map(abs, estimate)) or 1)))
-    value, low, high = (f"{number:z.{decimals}f}" for number in estimate)
-    return f"{value} [{low}, {high}]" if interval else value
+    return estimate.text(interval=interval, decimals=decimals)
 
 
 def _section(compared: Comparison, looks: dict[str, int]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ Functions over several tasks take one array of scores per task, resample each ta
 their own, and give every task the same weight however many runs it has.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike
 
 __all__ = [
     "Estimate",
+    "estimate",
     "interquartile_mean",
     "interval",
     "performance_profile",
@@ -31,6 +33,13 @@ class Estimate(NamedTuple):
     value: Any
     low: Any
     high: Any
+
+    def text(self, *, interval: bool, decimals: int | None = None) -> str:
+        """`value [low, high]`, by default with four significant digits in the largest."""
+        if decimals is None:
+            decimals = min(6, max(0, 3 - math.floor(math.log10(max(map(abs, self)) or 1))))
+        value, low, high = (f"{number:z.{decimals}f}" for number in self)
+        return f"{value} [{low}, {high}]" if interval else value
 
 
 def interquartile_mean(values: ArrayLike, axis: int = -1) -> Any:
@@ -51,6 +60,11 @@ def interval(values: ArrayLike) -> tuple[Any, Any]:
     return _plain(np.clip(low, smallest, largest)), _plain(np.clip(high, smallest, largest))
 
 
+def estimate(values: ArrayLike) -> Estimate:
+    """The interquartile mean over the last axis, with its interval."""
+    return Estimate(interquartile_mean(values), *interval(values))
+
+
 def stratified_interquartile_mean(scores: Sequence[ArrayLike]) -> Estimate:
     """The interquartile mean over the runs of all tasks."""
     tasks = [_sorted(task, -1) for task in scores]
@@ -62,7 +76,7 @@ def stratified_interquartile_mean(scores: Sequence[ArrayLike]) -> Estimate:
         weights = np.hstack([count * (run_weight / count.shape[1]) for count in counts])
         return _middle_weights(weights[:, order]) @ pooled[order]
 
-    return _estimate(tasks, statistic)
+    return _stratified(tasks, statistic)
 
 
 def performance_profile(scores: Sequence[ArrayLike], thresholds: ArrayLike) -> Estimate:
@@ -74,7 +88,7 @@ def performance_profile(scores: Sequence[ArrayLike], thresholds: ArrayLike) -> E
         below = [_fraction_before(*pair) for pair in zip(counts, not_above, strict=True)]
         return 1 - np.mean(below, axis=0).T
 
-    return _estimate(tasks, statistic)
+    return _stratified(tasks, statistic)
 
 
 def probability_of_improvement(first: Sequence[ArrayLike], second: Sequence[ArrayLike]) -> Estimate:
@@ -89,14 +103,14 @@ def probability_of_improvement(first: Sequence[ArrayLike], second: Sequence[Arra
             chances.append((x * beaten).mean(axis=1))
         return np.mean(chances, axis=0)
 
-    return _estimate([sample for pair in pairs for sample in pair], statistic)
+    return _stratified([sample for pair in pairs for sample in pair], statistic)
 
 
 # From how often each run was drawn, [resamples, runs] for each stratum, to [..., resamples].
 _Statistic = Callable[[list[np.ndarray]], np.ndarray]
 
 
-def _estimate(strata: list[np.ndarray], statistic: _Statistic) -> Estimate:
+def _stratified(strata: list[np.ndarray], statistic: _Statistic) -> Estimate:
     sizes = [len(stratum) for stratum in strata]
     value = statistic([np.ones((1, size)) for size in sizes])[..., 0]
     missing = any(np.isnan(stratum).any() for stratum in strata)

@@ -39,6 +39,14 @@ def agent(**settings):
         ([{"sweep": {"memory.n_step": [1, 3]}}], ["dqn n_step=1", "dqn n_step=3"]),
         ([{}, {"seed": 2}], ["dqn seed=0", "dqn seed=2"]),
         ([agent(a=1, b=1, c=1, d=1), agent(a=2, b=2, c=2, d=2)], ["dqn a=1", "dqn a=2"]),
+        (
+            [agent(a=1, b=1, c=1, recurrent=False), agent(a=2, b=2, c=2, recurrent=True)],
+            ["dqn recurrent=false", "dqn recurrent=true"],
+        ),
+        (
+            [{}, {"tables": {"agent": {"learning_rate": 1}, "curiosity": {"a": 1, "b": 1}}}],
+            ["dqn curiosity=false", "dqn curiosity=true"],
+        ),
     ],
 )
 def test_methods_are_labelled_by_what_differs_within_a_task(entries, runs, labels):
@@ -128,6 +136,12 @@ def test_runs_with_next_to_nothing_in_them_are_reported(tmp_path):
     html = report(folders, out=tmp_path / "new" / "pages" / "r.html").read_text(encoding="utf-8")
     cells = re.findall(r'<td class="number">([^<]*)</td>\n</tr>', html)
     assert cells == ["0.000", "all diverged", "unfinished"]
+
+
+def test_the_home_folder_is_found_as_run_finds_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_run(tmp_path / "run", [1], evaluations=0, finished=False)
+    assert report("~/run", out="~/page.html") == tmp_path / "page.html"
 
 
 def test_only_an_earlier_page_is_replaced(tmp_path):
