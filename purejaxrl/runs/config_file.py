@@ -13,6 +13,7 @@ import tomli_w
 
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.settings import AUTO, coerce
+from purejaxrl.runs.files import check_format, is_placeholder
 from purejaxrl.runs.job import Job, make_job
 from purejaxrl.runs.records import FORMAT
 from purejaxrl.training import keys, presets
@@ -50,21 +51,17 @@ class Request:
         return coerce("seeds", int, self.values.get("seeds", 1)) * math.prod(sizes)
 
     def under(self, top: "Request") -> "Request":
-        """Lay the command line over a file. Its sweep may replace one of the file's values."""
+        """Lay the command line over a file. A key that it sets or sweeps replaces the file's."""
         kept = {key: value for key, value in self.values.items() if key not in top.sweep}
+        swept = {key: values for key, values in self.sweep.items() if key not in top.values}
         curiosity = self.curiosity or top.curiosity
-        return Request(kept | top.values, self.sweep | top.sweep, curiosity, self)
+        return Request(kept | top.values, swept | top.sweep, curiosity, self)
 
 
 def read(path: Path) -> Request:
     """Read a run's `config.toml`, or one that someone wrote."""
     content = _parse(path)
-    version = content.pop("format", FORMAT)
-    if coerce(f"format in {path}", int, version) > FORMAT:
-        raise UsageError(
-            f"{path} has format {version}, and this version reads up to {FORMAT}. "
-            "Upgrade purejaxrl."
-        )
+    check_format(path, coerce(f"format in {path}", int, content.pop("format", FORMAT)), FORMAT)
     for name, value in content.items():
         if name in _TABLES and not isinstance(value, dict):
             example = {"agent": 'name = "dqn"', "env": 'id = "CartPole-v1"'}.get(name, "its keys")
@@ -166,8 +163,7 @@ def _with_objects(
     """Put objects back where the file has only their names, as `<name>`."""
     settings = {}
     for key, value in given.items():
-        is_lost = isinstance(value, str) and value.startswith("<") and value.endswith(">")
-        is_option = key.startswith("env.")
+        is_lost, is_option = is_placeholder(value), key.startswith("env.")
         if any(f"{key}.".startswith(f"{name}.") for name in objects):
             continue
         if is_lost and not (is_option and has_env):

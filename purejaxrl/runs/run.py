@@ -131,6 +131,8 @@ def start(
 ) -> RunResult:
     """Train a job from its beginning. Every mistake is found before the folder is made."""
     _check_options(checkpoint_seconds, callback)
+    if checkpoint_seconds != _CHECKPOINT_SECONDS and out is None:
+        raise UsageError("checkpoint_seconds needs a folder to write in: pass out=...")
     if tensorboard and out is None:
         raise UsageError("tensorboard=True needs a folder to write in: pass out=...")
     if tensorboard:

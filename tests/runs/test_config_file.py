@@ -110,6 +110,13 @@ def test_the_command_line_wins_over_a_complete_file(load):
         load(f"{HEAD}[memory]\npriority_exponent = 0.3\n", Request({"seeds": 2}, {}, False))
 
 
+def test_the_command_line_picks_a_point_of_a_files_sweep(load):
+    sweep = "[sweep]\nmemory.prioritized = [false, true]\nagent.gamma = [0.5, 0.9]"
+    text = config_file.as_text(load(HEAD + sweep))
+    job = load(text, Request({"memory.prioritized": False, "agent.gamma": 0.9}, {}, False))
+    assert_same(job, load(f"{HEAD}gamma = 0.9"))
+
+
 def test_a_setting_need_only_matter_at_one_grid_point(load):
     job = load(
         f"{HEAD}[memory]\npriority_exponent = 0.3\n[sweep]\nmemory.prioritized = [false, true]"
@@ -138,6 +145,11 @@ def test_a_setting_need_only_matter_at_one_grid_point(load):
 def test_mistakes_in_a_file(load, text, message):
     with pytest.raises(rl.UsageError, match=message):
         load(text)
+
+
+def test_checkpoints_without_a_folder_are_refused():
+    with pytest.raises(rl.UsageError, match="needs a folder"):
+        rl.run(rl.preset("dqn", ENV), checkpoint_seconds=5)
 
 
 def test_the_workloads_do_not_depend_on_presets():
