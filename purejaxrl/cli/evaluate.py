@@ -46,7 +46,10 @@ def evaluate(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Score the saved policies of a run folder on fresh episodes, without exploration."""
+    """Score the saved policies of a run folder.
+
+    Each plays fresh episodes, without exploration.
+    """
     if overwrite and gif is None:
         raise UsageError("--overwrite has no effect without --gif.")
     prepare_jax()
@@ -82,4 +85,4 @@ def _line(row: dict[str, Any]) -> str:
     numbers = (row[name] for name in ("mean", "standard_error", "min", "max"))
     cells = " ".join(f"{'-':>10}" if x is None else f"{x:10.5g}" for x in numbers)
     cells = f"{'diverged':>10}{'':33}" if row["diverged"] else cells
-    return f"{row['run']:5} {row['seed']:6} {cells}  {describe(row['swept'])}".rstrip()
+    return f"{row['run']:5} {row['seed']:6} {cells}  {describe(row['settings'])}".rstrip()

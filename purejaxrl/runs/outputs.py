@@ -95,7 +95,7 @@ class Outputs:
     def policy(self, run: int) -> Policy:
         """Return a finished run's policy."""
         if self.folder is None:
-            return self._policies[run]
+            return self._policies[run]._checked()
         experiment = self._job.experiment(run)
         objects = {name: x for name, x in vars(experiment.agent).items() if callable(x)}
         path, spec = policy_path(self.folder, run), experiment.env.spec

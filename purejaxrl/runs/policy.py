@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from typing import Any
 
 import jax
@@ -31,7 +32,7 @@ class Policy(struct.PyTreeNode):
 
     @classmethod
     def _from_actor(cls, actor: Actor, config: Any) -> "Policy":
-        """Private: take the policy of one run's actor, whose agent has this `config`."""
+        """Take the policy of one run's actor, whose agent has this `config`."""
         layout = Layout.of(actor)
         leaves = dict(zip(layout.names, jax.tree.leaves(actor), strict=True))
         return cls({name: leaves[name] for name in needs(layout).arrays}, config, layout)
@@ -49,7 +50,7 @@ class Policy(struct.PyTreeNode):
                 f"This result holds {' × '.join(map(str, runs))} runs, and index is {index}. "
                 f"Choose one of them, such as index={first}."
             )
-        return cls._from_actor(*take((result._actor, result._config), where))
+        return cls._from_actor(*take((result._actor, result._config), where))._checked()
 
     @classmethod
     def load(
@@ -78,7 +79,9 @@ class Policy(struct.PyTreeNode):
             raise policy_file.damaged(file)
         actor, config = policy_header.rebuild(header, agent, spec, objects)
         layout = Layout.of(actor)
-        return cls(policy_file.restore(file, stored, needs(layout).arrays), config, layout)
+        return cls(
+            policy_file.restore(file, stored, needs(layout).arrays), config, layout
+        )._checked()
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write one self-contained `.npz` file."""
@@ -120,6 +123,18 @@ class Policy(struct.PyTreeNode):
         if on_host and not isinstance(action, jax.core.Tracer):
             return np.array(action)[()], carry
         return action, carry
+
+    def _checked(self) -> "Policy":
+        """Warn of NaN, which an argmax would turn into an action that looks like any other."""
+        for name, array in self._arrays.items():
+            is_known = not isinstance(array, jax.core.Tracer)
+            if is_known and jnp.issubdtype(array.dtype, jnp.floating) and np.isnan(array).any():
+                warnings.warn(
+                    f"This policy's run diverged, so its actions mean nothing: {name} holds NaN.",
+                    stacklevel=3,
+                )
+                break
+        return self
 
     def _actor(self) -> Actor:
         return self._layout.fill(self._arrays)

@@ -17,6 +17,7 @@ from purejaxrl.envs.adapter import Env
 from purejaxrl.envs.make import make_env
 from purejaxrl.runs import config_file, records
 from purejaxrl.runs.collect import fresh_key
+from purejaxrl.runs.files import is_placeholder
 from purejaxrl.runs.policy import Policy
 from purejaxrl.runs.statistics import interquartile_mean
 from purejaxrl.training.evaluation import episode_returns
@@ -40,7 +41,7 @@ class SavedRun:
         """Return its policy, and its environment with some `options` changed."""
         options = {**self.env_options, **options}
         for key, value in options.items():
-            if isinstance(value, str) and value.startswith("<") and value.endswith(">"):
+            if is_placeholder(value):
                 raise UsageError(
                     f"env.{key} was an object, {value}, that a file cannot hold. Give it with "
                     "--set, or load the policy from Python."
@@ -57,7 +58,7 @@ class SavedRun:
             numbers = dict(
                 zip(numbers, (returns.mean(), error, returns.min(), returns.max()), strict=True)
             )
-        row = {"run": self.number, "seed": self.seed, "swept": self.swept}
+        row = {"run": self.number, "seed": self.seed, "settings": records.for_json(self.swept)}
         row |= {"diverged": self.diverged}
         return row | {name: float(x) if math.isfinite(x) else None for name, x in numbers.items()}
 
@@ -99,7 +100,7 @@ def _returns(policy: Policy, env: Env, key: jax.Array, episodes: int) -> jax.Arr
 
 def summaries(rows: list[dict[str, Any]]) -> Iterator[str]:
     """Yield a line for each grid point that has several seeds."""
-    for swept, group in itertools.groupby(rows, lambda row: row["swept"]):
+    for swept, group in itertools.groupby(rows, lambda row: row["settings"]):
         means = [row["mean"] for row in group]
         scored = [mean for mean in means if mean is not None]
         if len(scored) > 1:
@@ -119,7 +120,7 @@ def warn_of_differences(source: Path, number: int, env_id: str, options: Mapping
         return
     (run,) = saved_runs(source, number)
     left_out = [f"env.{key}={x}" for key, x in run.env_options.items() if key not in options]
-    if run.env_id != env_id and not run.env_id.startswith("<"):
+    if run.env_id != env_id and not is_placeholder(run.env_id):
         warnings.warn(f"The policy was trained on {run.env_id}, not {env_id}.", stacklevel=2)
     elif left_out:
         warnings.warn(

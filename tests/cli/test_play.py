@@ -114,6 +114,22 @@ def test_eval_scores_each_run_in_its_own_environment(folder, monkeypatch):
     assert "mean 1.5, interquartile mean 1.5, over 2 seeds, without the 1" in text
 
 
+def test_eval_prints_strict_json_for_an_infinite_setting(folder):
+    sweep = '[sweep]\n"agent.max_grad_norm" = [inf]\n'
+    (folder / "config.toml").write_text(CONFIG + sweep)
+    printed = json.loads(
+        command("eval run --json --run 0 --episodes 4"), parse_constant=pytest.fail
+    )
+    assert printed["runs"][0]["settings"] == {"agent.max_grad_norm": "inf"}
+
+
+def test_loading_a_diverged_policy_warns(folder, recwarn):
+    rl.Policy.load(folder, run=1)
+    assert not [warning for warning in recwarn if "diverged" in str(warning.message)]
+    with pytest.warns(UserWarning, match="diverged.*slope holds NaN"):
+        rl.Policy.load(folder, run=2)
+
+
 def test_scores_agree_with_a_closed_form():
     env = rl.make_env(coin)  # A positive cue ends the episode at once; any other lasts 30 steps.
     returns = scoring.play(hand_agent.policy(env.spec), env, episodes=1025, seed=0)
