@@ -8,12 +8,12 @@ from typing import Any
 
 from purejaxrl.core.errors import UsageError
 
-__all__ = ["parse_settings", "parse_sweep"]
+__all__ = ["parse_settings", "parse_sweep", "parse_value"]
 
 
 def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
-    """Read the values of `--set`: as TOML where they are TOML, and otherwise as text."""
-    return _assignments("--set", "agent.gamma=0.99", texts, _value)
+    """Read the values of `--set`."""
+    return _assignments("--set", "agent.gamma=0.99", texts, parse_value)
 
 
 def parse_sweep(texts: Iterable[str]) -> dict[str, list[Any]]:
@@ -35,7 +35,8 @@ def _assignments(
     return values
 
 
-def _value(text: str) -> Any:
+def parse_value(text: str) -> Any:
+    """Read a value as TOML where it is TOML, and otherwise as text."""
     if text in ("True", "False"):
         return text == "True"
     with contextlib.suppress(tomllib.TOMLDecodeError):
@@ -57,4 +58,4 @@ def _values(text: str) -> list[Any]:
     parts.append(text[start:].strip())
     if not all(parts):
         raise UsageError(f"--sweep has an empty value in {text!r}. Remove the spare comma.")
-    return [_value(part) for part in parts]
+    return [parse_value(part) for part in parts]

@@ -30,8 +30,8 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options for several processes. The command gets them as `cluster`, or None."""
 
     @click.option("--coordinator", metavar="HOST:PORT", help="Where process 0 listens.")
-    @click.option("--processes", type=click.IntRange(min=1), help="How many share the run.")
-    @click.option("--process-id", type=click.IntRange(min=0), help="Which this is, from 0.")
+    @click.option("--processes", metavar="N", type=click.IntRange(min=1), help="Processes in all.")
+    @click.option("--process-id", metavar="I", type=click.IntRange(min=0), help="This one, from 0.")
     @click.option("--slurm", is_flag=True, help="Take those three from srun.")
     @functools.wraps(command)
     def gathered(

@@ -12,6 +12,7 @@ import click
 __all__ = ["listing"]
 
 _WIDEST_KEY = 44
+_NO_BREAK = "\N{NO-BREAK SPACE}"
 
 
 @click.command("list")
@@ -40,7 +41,7 @@ def _overview() -> None:
     click.echo(_wrapped(", ".join([*env_ids(), "or your own as module:function"]), "  "))
     tuned: dict[str, list[str]] = {}
     for name, section in shipped_presets():
-        tuned.setdefault(name, []).append(section.replace("+", " --"))
+        tuned.setdefault(name, []).append(section.replace("+", f"{_NO_BREAK}--"))
     click.echo()
     _section("Tuned presets", {name: ", ".join(sections) for name, sections in tuned.items()})
     click.echo("\nAny other pair gets defaults for its spaces. For settings: purejaxrl list AGENT")
@@ -48,6 +49,7 @@ def _overview() -> None:
 
 def _settings(agent: str, env: str | None) -> None:
     from purejaxrl.agents import curiosity
+    from purejaxrl.core.agent import check_actions
     from purejaxrl.envs.make import make_env
     from purejaxrl.training import checks, config, presets
     from purejaxrl.training.registry import find_agent
@@ -55,16 +57,20 @@ def _settings(agent: str, env: str | None) -> None:
     module = find_agent(agent)
     groups = {"agent": module.Config(), "loop": config.LoopConfig()}
     groups |= {"memory": config.MemoryConfig(), "evaluation": config.EvaluationConfig()}
-    groups["curiosity"] = curiosity.Config()
     rows, hidden = {}, {}
     if env is not None:
         made = make_env(env)
         experiment = presets.draft(agent, made, {}, curiosity=False, demos=None, tuned=True)
-        groups |= {name: getattr(experiment, name) or groups[name] for name in groups}
+        check_actions(agent, experiment._traits, made.spec)
+        groups = {name: getattr(experiment, name) for name in groups}
         hidden = checks.unavailable_settings(experiment)
         rows[f"steps = {experiment.steps}"] = "Environment steps per seed, warm-up included."
-    elif module.Config().traits.on_policy and not hasattr(module.Config, "on_policy"):
-        del groups["memory"]
+        title = f"{agent} on {env}"
+    else:
+        groups["curiosity"] = curiosity.Config()
+        if module.Config().traits.on_policy and not hasattr(module.Config, "on_policy"):
+            del groups["memory"]
+        title = f"{agent}, before a preset changes them. Those of curiosity need --curiosity."
     for name, group in groups.items():
         for key, value, text in _described(group, f"{name}."):
             if key not in hidden:
@@ -72,8 +78,7 @@ def _settings(agent: str, env: str | None) -> None:
     for field in dataclasses.fields(made.params) if env is not None else ():
         if isinstance(value := getattr(made.params, field.name), bool | int | float):
             rows[f"env.{field.name} = {_written(value)}"] = ""
-    title = f"{agent} on {env}" if env else f"{agent}, before a preset changes them"
-    _section(f"Settings of {title}. Those of curiosity need --curiosity.", rows)
+    _section(f"Settings of {title}", rows)
 
 
 def _described(group: Any, prefix: str) -> Iterator[tuple[str, Any, str]]:
@@ -108,6 +113,7 @@ def _section(title: str, rows: dict[str, str]) -> None:
 def _wrapped(text: str, lead: str) -> str:
     columns = max(shutil.get_terminal_size((100, 24)).columns, len(lead) + 30)
     indent = " " * len(lead)
-    return textwrap.fill(
+    filled = textwrap.fill(
         text, columns, initial_indent=lead, subsequent_indent=indent, break_on_hyphens=False
     )
+    return filled.replace(_NO_BREAK, " ")

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from purejaxrl.cli.assignments import parse_settings, parse_sweep
+from purejaxrl.cli.assignments import parse_settings, parse_sweep, parse_value
 from purejaxrl.cli.launch import Cluster, cluster_options, started
 from purejaxrl.core.errors import UsageError
 
@@ -63,7 +63,7 @@ def train(
     """Train AGENT on ENV, many seeds at once.
 
     AGENT is a name from `purejaxrl list`. ENV is one too, or module:function for your own.
-    `purejaxrl list AGENT` shows the keys that --set and --sweep take.
+    --set and --sweep are repeatable, and `purejaxrl list AGENT` shows their keys.
     """
     if config is None and env is None:
         raise UsageError("Name an agent and an environment, as in `train dqn CartPole-v1`.")
@@ -73,7 +73,7 @@ def train(
     for key in values.keys() & {"agent.name", "env.id"}:
         raise UsageError(f"{key} cannot be changed: it chooses the preset. Start another run.")
     numbers = {"seeds": seeds, "seed": seed, "steps": steps}
-    options = parse_settings(f"{key}={text}" for key, text in numbers.items() if text is not None)
+    options = {key: parse_value(text) for key, text in numbers.items() if text is not None}
     named = {"agent.name": agent, "env.id": env, "demos": demos, "agent.recurrent": recurrent}
     options |= {key: value for key, value in named.items() if value not in (None, False)}
     for key, value in options.items():

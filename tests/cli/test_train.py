@@ -70,6 +70,8 @@ def call(monkeypatch, capsys, tmp_path):
         ("resume absent --coordinator 127.0.0.1:1 --processes 2 --process-id 2", "must be below"),
         ("resume absent", "does not exist"),
         ("resume .", "not a run folder"),
+        ("list dqn Pendulum-v1", "continuous"),
+        (f"train dqn {ENV} --seeds=", "seeds must be a whole number"),
         ("list dqm", "Did you mean 'dqn'"),
     ],
 )
@@ -139,14 +141,16 @@ def test_a_sweep_of_floats_compiles_once_and_is_ranked(call, monkeypatch, tmp_pa
     assert "already holds a finished run" in call(f"train {TINY} --out {folder}")[2]
 
 
-def test_list(call):
+def test_list(call, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "50")
     out = call("list")[1]
+    assert out.count("MemoryChain-bsuite --recurrent") == out.count("--recurrent") > 0
     assert all(name in out for name in ("munchausen_sac", "LifeGate", "Pendulum-v1", "presets"))
     out = call("list dqn")[1]
     assert "agent.gamma = 0.99" in out and "memory.capacity = auto" in out
     assert "agent.network.hidden_sizes = [" in out
     out = call("list ppo CartPole-v1")[1]
-    assert "env.gravity = 9.8" in out and "memory.capacity" not in out
+    assert "env.gravity = 9.8" in out and "memory.capacity" not in out and "curiosity" not in out
 
 
 def test_slurm_is_asked_only_with_its_flag(call, monkeypatch):
