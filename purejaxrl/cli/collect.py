@@ -68,15 +68,14 @@ def collect(
     from rich.progress import Progress
 
     from purejaxrl import data
-    from purejaxrl.data._writing import check_destination
+    from purejaxrl.data._files import checked_destination
+    from purejaxrl.data._writing import SUFFIXES
     from purejaxrl.envs.make import make_env
     from purejaxrl.runs.collect import collect as record
     from purejaxrl.runs.policy import Policy
     from purejaxrl.runs.scoring import warn_of_differences
 
-    if out.expanduser().is_file() and not overwrite:
-        raise UsageError(f"{out} already exists. Choose another name, or pass --overwrite.")
-    check_destination(out, overwrite=overwrite)
+    checked_destination(out, overwrite, SUFFIXES)
     made, policy = make_env(env, **options), None
     if source is not None:
         warn_of_differences(source, run or 0, env, options)

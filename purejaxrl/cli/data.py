@@ -3,14 +3,12 @@
 import functools
 import json
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from purejaxrl.data import Dataset
-
+Command = Callable[..., Any]
 _NAME, _NAMES = {"metavar": "NAME"}, {"metavar": "NAMES"}
 _READING: dict[str, tuple[str, dict[str, Any]]] = {
     "traj_column": ("The column of trajectory ids.  [default: traj]", _NAME),
@@ -43,49 +41,50 @@ _READING: dict[str, tuple[str, dict[str, Any]]] = {
 _FEATURES_SHOWN = 50
 
 
-def reading_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def reading_options(*, without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Add the options of `read`. The command gets those that were given as a dict, `reading`."""
+    names = [name for name in _READING if name not in without]
 
-    @functools.wraps(command)
-    def gathered(*arguments: Any, **values: Any) -> Any:
-        given = {name: values.pop(name) for name in _READING}
-        reading = {name: x for name, x in given.items() if x is not None and x is not False}
-        return command(*arguments, reading=reading, **values)
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathered(*arguments: Any, **values: Any) -> Any:
+            given = {name: values.pop(name) for name in names}
+            reading = {name: x for name, x in given.items() if x is not None and x is not False}
+            return command(*arguments, reading=reading, **values)
 
-    decorated: Callable[..., Any] = gathered
-    for name, (text, settings) in reversed(_READING.items()):
-        decorated = click.option(f"--{name.replace('_', '-')}", help=text, **settings)(decorated)
-    return decorated
+        decorated: Command = gathered
+        for name in reversed(names):
+            text, look = _READING[name]
+            decorated = click.option(f"--{name.replace('_', '-')}", help=text, **look)(decorated)
+        return decorated
 
-
-def read_dataset(path: Any, **options: Any) -> "Dataset":
-    """Call `purejaxrl.data.read`, and print its warnings as plain lines on standard error."""
-    from purejaxrl.data import DataWarning, read
-
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", DataWarning)
-        dataset = read(path, **options)
-    for warning in caught:
-        click.echo(f"Warning: {warning.message}", err=True)
-    return dataset
+    return decorate
 
 
 @click.command()
 @click.argument("file", type=click.Path())
 @click.option("--json", "as_json", is_flag=True, help="Print the description as JSON.")
-@reading_options
+@reading_options()
 def data(file: str, as_json: bool, reading: dict[str, Any]) -> None:
     """Describe a trajectory file as it is read.
 
     FILE is CSV or other delimited text, Parquet, .npz, or the folder of a Minari dataset.
     """
-    facts = read_dataset(file, **reading).describe()
+    from purejaxrl.data import DataWarning, read
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", DataWarning)
+        facts = read(file, **reading).describe()
+    for warning in caught:
+        click.echo(f"Warning: {warning.message}", err=True)
     click.echo(json.dumps(facts, indent=2) if as_json else _as_text(facts))
 
 
 def _as_text(facts: dict[str, Any]) -> str:
     if facts["num_actions"]:
-        actions = f"discrete, 0 to {facts['num_actions'] - 1}; {facts['actions_taken']} are taken"
+        actions = f"discrete, 0 to {facts['num_actions'] - 1}"
+        if unused := facts["num_actions"] - facts["actions_taken"]:
+            actions += f", with {unused:,} of them never taken"
     else:
         actions = f"continuous, of size {facts['action_shape'][0]}"
     lines = [

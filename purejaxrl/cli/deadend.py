@@ -1,12 +1,12 @@
 """`purejaxrl deadend fit` and `purejaxrl deadend flag`."""
 
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from purejaxrl.cli.assignments import parse_settings
 from purejaxrl.cli.data import reading_options
 from purejaxrl.cli.startup import prepare_jax
 from purejaxrl.core.errors import UsageError, unknown_name
@@ -57,7 +57,7 @@ def deadend() -> None:
 )
 @click.option("--overwrite", is_flag=True, help="Replace an earlier fit in DIR.")
 @click.option("--quiet", is_flag=True, help="Show no progress.")
-@reading_options
+@reading_options(without=["action_kind"])
 def fit(
     file: Path,
     out: Path,
@@ -73,7 +73,8 @@ def fit(
     the bad outcome and +1 for the good one. DIR gets model.npz, report.html and split.csv.
     """
     settings = _settings(named, assignments)
-    prepare_jax(runs=named["seeds"] or _USUAL_SEEDS)
+    seeds = settings.get("seeds")
+    prepare_jax(runs=seeds if isinstance(seeds, int) and seeds > 0 else _USUAL_SEEDS)
     from purejaxrl.core.settings import declared_settings
     from purejaxrl.deadend import fit as fit_model
     from purejaxrl.deadend._config import Config
@@ -92,12 +93,13 @@ def fit(
 )
 @_threshold_options("the model's", "the model's")
 @click.option("--overwrite", is_flag=True, help="Replace FLAGS if it exists.")
-@reading_options
+@reading_options(without=["action_kind", "fill_reward", "last_row"])
 def flag(model: Path, file: Path, out: Path, reading: dict[str, Any], **options: Any) -> None:
     """Write the values and the flag of every row of FILE, in its order.
 
     DIR is a folder that `fit` wrote. FILE is read with the options that `fit` was given, unless
-    you give others. Its trajectories need not be over.
+    you give others. Its trajectories need not be over: it needs no rewards, and no action where
+    none has been chosen yet.
     """
     prepare_jax()
     from purejaxrl.deadend import flag as flag_rows
@@ -109,15 +111,7 @@ def flag(model: Path, file: Path, out: Path, reading: dict[str, Any], **options:
 
 def _settings(named: dict[str, Any], assignments: tuple[str, ...]) -> dict[str, Any]:
     settings = {name: value for name, value in named.items() if value is not None}
-    for assignment in assignments:
-        key, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise UsageError(f"--set takes KEY=VALUE, such as batch_size=256, not {assignment!r}.")
-        if key in settings:
-            raise UsageError(f"{key} is set twice. Keep one.")
-        try:
-            values = tomllib.loads(f"values = [{text}]")["values"]
-            settings[key] = values[0] if len(values) == 1 else values or text
-        except tomllib.TOMLDecodeError:
-            settings[key] = text
-    return settings
+    others = parse_settings(assignments)
+    for name in settings.keys() & others.keys():
+        raise UsageError(f"{name} is set twice, by --{name} and by --set. Keep one.")
+    return settings | others

@@ -12,6 +12,8 @@ from purejaxrl.data._table import Table, plain_name
 
 # An action column whose name starts so is continuous, even if it holds only whole numbers.
 CONTINUOUS = "a:continuous"
+NO_ACTION = -1
+"""Stands where there is no action. One-hot, it is all zeros."""
 _FILL_HINT = "Write it in, or pass --fill previous, mean, median or a number."
 
 
@@ -20,8 +22,8 @@ def assemble(table: Table, options: Options) -> Dataset:
     rows = sorted_rows(table, find_layout(table, options), options)
     last = np.diff(rows["trajectory"], append=-1) != 0
     _fill_features(rows, last, options.fill)
-    action, reward = _actions(rows, options.action_kind), _rewards(rows, options)
-    terminated = _terminated(rows, last, reward, options.last_row)
+    action, reward = _actions(rows, options), _rewards(rows, options)
+    terminated = _terminated(rows, last, reward, options)
     _warn_of_gaps(rows, last)
     return Dataset(
         observation=rows["observation"],
@@ -63,8 +65,7 @@ def _fill_features(rows: Rows, last: np.ndarray, fill: str | float | None) -> No
             average = np.mean if fill == "mean" else np.median
             constant = float(average(values[~holes].astype(np.float64)))
         if fill == "previous":
-            source = np.where(~holes | np.roll(last, 1), np.arange(len(values)), 0)
-            values[:] = values[np.maximum.accumulate(source)]
+            carry_forward(values, holes, last)
         values[np.isnan(values)] = constant
         if len(following):
             at_end = values if fill == "previous" else constant
@@ -74,10 +75,21 @@ def _fill_features(rows: Rows, last: np.ndarray, fill: str | float | None) -> No
         rows.table.warn(f"filled {count:,} missing feature values.")
 
 
-def _actions(rows: Rows, kind: str | None) -> np.ndarray:
-    action, columns = rows["action"], rows.layout.actions
-    problem = "the action is missing. Write it in; actions are never filled."
-    rows.refuse(np.isnan(action), "action", columns, problem)
+def carry_forward(values: np.ndarray, holes: np.ndarray, last: np.ndarray) -> None:
+    """Give each hole the value before it, in place. Those that start a trajectory stay holes."""
+    source = np.where(~holes | np.roll(last, 1), np.arange(len(values)), 0)
+    values[:] = values[np.maximum.accumulate(source)]
+
+
+def _actions(rows: Rows, options: Options) -> np.ndarray:
+    columns, kind = rows.layout.actions, options.action_kind
+    if not columns:
+        return np.full(len(rows["number"]), NO_ACTION, np.int32)
+    action = rows["action"]
+    missing = np.isnan(action)
+    if not options.under_way:
+        problem = "the action is missing. Write it in; actions are never filled."
+        rows.refuse(missing, "action", columns, problem)
     if len(columns) > 1 and kind == "discrete":
         raise UsageError(
             f"{rows.table.name} has {len(columns)} action columns, but discrete actions need one. "
@@ -94,11 +106,13 @@ def _actions(rows: Rows, kind: str | None) -> np.ndarray:
     if kind == "continuous":
         return action
     problem = f"{{}} is not a discrete action. Number the actions 0, 1, 2 and so on.{hint}"
-    rows.refuse(wrong, "action", columns, problem)
-    return action[:, 0].astype(np.int32)
+    rows.refuse(wrong & ~missing, "action", columns, problem)
+    return np.where(missing, NO_ACTION, action)[:, 0].astype(np.int32)
 
 
 def _rewards(rows: Rows, options: Options) -> np.ndarray:
+    if rows.layout.reward is None:
+        return np.zeros(len(rows["number"]), np.float32)
     reward, columns = rows["reward"][:, 0], [rows.layout.reward]
     missing = np.isnan(reward)
     if options.fill_reward is None:
@@ -117,8 +131,8 @@ def _rewards(rows: Rows, options: Options) -> np.ndarray:
     return reward
 
 
-def _terminated(rows: Rows, last: np.ndarray, reward: np.ndarray, rule: str | None) -> np.ndarray:
-    ends = {}
+def _terminated(rows: Rows, last: np.ndarray, reward: np.ndarray, options: Options) -> np.ndarray:
+    ends, rule = {}, options.last_row
     for name in ("terminated", "truncated"):
         if (column := getattr(rows.layout, name)) is not None:
             ends[name] = rows[name][:, 0] == 1
@@ -127,6 +141,8 @@ def _terminated(rows: Rows, last: np.ndarray, reward: np.ndarray, rule: str | No
                 "write 0 here."
             )
             rows.refuse(ends[name] & ~last, name, [column], problem)
+    if options.under_way:
+        return np.zeros_like(last)
     explained = np.any(list(ends.values()), axis=0)
     for name in ends:
         problem = "this last row does not say how its trajectory ends. Write 0 or 1."

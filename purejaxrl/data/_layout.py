@@ -31,7 +31,7 @@ class Layout:
     step: int | None
     features: list[int]
     actions: list[int]
-    reward: int
+    reward: int | None
     terminated: int | None
     truncated: int | None
     following: list[int]
@@ -40,8 +40,8 @@ class Layout:
     @property
     def numeric(self) -> list[int]:
         """The columns whose numbers may have a decimal mark."""
-        steps = [] if self.step is None else [self.step]
-        return [*self.features, *self.actions, self.reward, *self.following, *steps]
+        columns = (*self.features, *self.actions, self.reward, *self.following, self.step)
+        return [column for column in columns if column is not None]
 
     @property
     def used(self) -> list[int]:
@@ -92,13 +92,15 @@ def find_layout(table: Table, options: Options) -> Layout:
     features = [_bare(names[column]) for column in found["feature_columns"]]
     if len(set(features)) < len(features):
         features = [names[column] for column in found["feature_columns"]]
+    if options.under_way:
+        found |= {"reward_column": [], "next_columns": []}
     single = {role: next(iter(columns), None) for role, columns in found.items()}
     return Layout(
         traj=single["traj_column"],
         step=None if options.rows_in_order else single["step_column"],
         features=found["feature_columns"],
         actions=found["action_columns"],
-        reward=found["reward_column"][0],
+        reward=single["reward_column"],
         terminated=single["terminated_column"],
         truncated=single["truncated_column"],
         following=_paired(table, names, features, found["next_columns"], options),
@@ -164,7 +166,7 @@ def _check_complete(table: Table, found: dict[str, list[int]], options: Options)
     has_ends = found["terminated_column"] or found["truncated_column"]
     needed = ["traj_column"] * (not (options.rows_in_order and has_ends))
     needed += ["step_column"] * (not options.rows_in_order)
-    needed += ["feature_columns", "action_columns", "reward_column"]
+    needed += ["feature_columns"] + ["action_columns", "reward_column"] * (not options.under_way)
     if missing := [role for role in needed if not found[role]]:
         hint = ", or pass --rows-in-order" if missing == ["step_column"] else ""
         raise UsageError(

@@ -37,14 +37,19 @@ class Options:
     decimal: str | None = None
     separator: str | None = None
     encoding: str | None = None
+    # Not an option of `read`: rewards and next observations are not read, and actions and endings
+    # may be missing. Such a dataset is for flagging, never for training.
+    under_way: bool = False
+
+
+OPTIONS = tuple(field.name for field in dataclasses.fields(Options) if field.name != "under_way")
 
 
 def checked_options(given: dict[str, Any]) -> Options:
     """Build the options, or say which one is wrong."""
-    known = [field.name for field in dataclasses.fields(Options)]
     for name, value in given.items():
-        if name not in known:
-            raise unknown_name("reading option", name, known)
+        if name not in OPTIONS:
+            raise unknown_name("reading option", name, OPTIONS)
         if name in _CHOICES and value is not None and value not in _CHOICES[name]:
             choices = " or ".join(map(repr, _CHOICES[name]))
             raise UsageError(f"{flag(name)} must be {choices}, not {value!r}.")

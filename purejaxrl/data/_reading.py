@@ -47,25 +47,29 @@ def read(source: Any, **options: Any) -> Dataset:
         reward_range: (lowest, highest). A reward outside it is refused.
         decimal, separator, encoding: how text is written. By default they are detected.
     """
-    settings = checked_options(options)
+    return read_with(source, checked_options(options))
+
+
+def read_with(source: Any, options: Options) -> Dataset:
+    """Do the work of `read`, with options that are already checked."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         try:
-            return _read_path(path, settings)
+            return _read_path(path, options)
         except FileNotFoundError:
             raise UsageError(f"There is no file {path}. Check the name and the folder.") from None
         except _DAMAGED as error:
             raise UsageError(
                 f"{path} cannot be read ({error}). Check that it is complete and readable."
             ) from None
-    _refuse_text_options("Data in memory", settings)
+    _refuse_text_options("Data in memory", options)
     if isinstance(source, Mapping):
-        return from_mapping("The arrays", source, settings)
+        return from_mapping("The arrays", source, options)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
         index = source.index
         levels = [name for name in index.names if name is not None and name not in source.columns]
         columns = [(name, index.get_level_values(name).to_series()) for name in levels]
-        return assemble(columns_table("The DataFrame", [*columns, *source.items()]), settings)
+        return assemble(columns_table("The DataFrame", [*columns, *source.items()]), options)
     raise UsageError(
         f"Cannot read trajectories from a {type(source).__name__}. Give a path, a pandas "
         "DataFrame or a dict of arrays; for a Transition, use from_transitions."

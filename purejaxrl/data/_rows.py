@@ -96,7 +96,7 @@ def _read(table: Table, layout: Layout, options: Options) -> tuple[Rows, pa.Arra
         "observation": layout.features,
         "next_observation": layout.following,
         "action": layout.actions,
-        "reward": [layout.reward],
+        "reward": [] if layout.reward is None else [layout.reward],
         "terminated": [] if layout.terminated is None else [layout.terminated],
         "truncated": [] if layout.truncated is None else [layout.truncated],
     }

@@ -3,8 +3,6 @@
 import csv
 import io
 import os
-import uuid
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -12,26 +10,14 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from purejaxrl.core.errors import UsageError
 from purejaxrl.core.text import safe_cell
 from purejaxrl.data._assembly import CONTINUOUS
 from purejaxrl.data._dataset import Dataset, written_steps
+from purejaxrl.data._files import checked_destination, replacing
 from purejaxrl.data._table import FORMAT, FORMAT_KEY
 
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".npz")
+SUFFIXES = (".csv", ".tsv", ".parquet", ".npz")
 _ROW_GROUP = 131_072
-
-
-def check_destination(path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
-    """Refuse a path that `write` would refuse. Call it before the work of making a dataset."""
-    path = Path(path).expanduser()
-    if path.suffix.lower() not in _SUFFIXES:
-        raise UsageError(f"Cannot tell the format of {path}. End it in {', '.join(_SUFFIXES)}.")
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder. Choose another name.")
-    if path.exists() and not overwrite:
-        raise UsageError(f"{path} already exists. Choose another name, or ask to overwrite it.")
-    return path
 
 
 def write(dataset: Dataset, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -39,26 +25,17 @@ def write(dataset: Dataset, path: str | os.PathLike[str], *, overwrite: bool = F
 
     `read` gives back the same values, bit for bit. The file appears whole or not at all.
     """
-    path = check_destination(path, overwrite=overwrite)
+    path = checked_destination(path, overwrite, SUFFIXES)
     suffix = path.suffix.lower()
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with open(partial, "wb") as file:
-                if suffix == ".npz":
-                    _write_npz(dataset, file)
-                elif suffix == ".parquet":
-                    table = _table(dataset, dataset.trajectory_ids.tolist())
-                    table = table.replace_schema_metadata({FORMAT_KEY: str(FORMAT)})
-                    pyarrow.parquet.write_table(table, file, row_group_size=_ROW_GROUP)
-                else:
-                    _write_text(dataset, file, "\t" if suffix == ".tsv" else ",")
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+    with replacing(path) as partial, open(partial, "wb") as file:
+        if suffix == ".npz":
+            _write_npz(dataset, file)
+        elif suffix == ".parquet":
+            table = _table(dataset, dataset.trajectory_ids.tolist())
+            table = table.replace_schema_metadata({FORMAT_KEY: str(FORMAT)})
+            pyarrow.parquet.write_table(table, file, row_group_size=_ROW_GROUP)
+        else:
+            _write_text(dataset, file, "\t" if suffix == ".tsv" else ",")
 
 
 def _table(dataset: Dataset, ids: list[str]) -> pa.Table:

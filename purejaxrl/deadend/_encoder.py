@@ -21,14 +21,13 @@ from purejaxrl.core.agent import Metrics
 from purejaxrl.core.settings import as_arrays
 from purejaxrl.core.spec import ArraySpec, PyTree, Spec
 from purejaxrl.core.trees import take
+from purejaxrl.data._assembly import NO_ACTION
 from purejaxrl.deadend._config import Config
 from purejaxrl.deadend._offline import advance, checkpoints, random_key
 from purejaxrl.networks.heads import Linear
 from purejaxrl.networks.network import Network, vector_network
 from purejaxrl.networks.torso import Torso
 
-NO_ACTION = -1
-"""Before the first step, or an action that the model leaves out. One-hot, it is all zeros."""
 _LEARNING_RATE = 5e-3
 _WINDOWS_PER_BATCH = 32
 _WINDOWS_PER_CHECK = 128

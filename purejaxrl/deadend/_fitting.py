@@ -16,16 +16,18 @@ from purejaxrl.core.settings import declared_settings
 from purejaxrl.core.transition import Transition
 from purejaxrl.core.trees import take
 from purejaxrl.data import Dataset
+from purejaxrl.data._assembly import NO_ACTION
+from purejaxrl.data._files import checked_destination
 from purejaxrl.deadend import _doubts, _storage
 from purejaxrl.deadend._config import NAMES, Config, changed
-from purejaxrl.deadend._encoder import NO_ACTION, Steps, train_encoder
+from purejaxrl.deadend._encoder import Steps, train_encoder
 from purejaxrl.deadend._ensemble import train_ensemble
 from purejaxrl.deadend._features import measure
 from purejaxrl.deadend._flags import write_table
 from purejaxrl.deadend._model import Model
 from purejaxrl.deadend._offline import is_bad_ending
 from purejaxrl.deadend._report import report_page
-from purejaxrl.deadend._sources import READING, read_to_fit, remembered, warn
+from purejaxrl.deadend._sources import FIT_OPTIONS, read_to_fit, remembered, warn
 from purejaxrl.deadend._split import BAD, PARTS, outcomes, split
 from purejaxrl.runs import page
 
@@ -51,10 +53,10 @@ def fit(
         **options: Settings, such as `encoder="gru"` or `seeds=8`, and options of
             `purejaxrl.data.read`. docs/deadends.md lists the settings.
     """
-    known = [*declared_settings(Config), *READING]
+    known = [*declared_settings(Config), *FIT_OPTIONS]
     for name in options.keys() - set(known):
         raise unknown_name("setting", name, known)
-    reading = {name: options.pop(name) for name in READING if name in options}
+    reading = {name: options.pop(name) for name in FIT_OPTIONS if name in options}
     config = changed(Config(), options)
     folder = None if out is None else _destination(out, overwrite)
 
@@ -83,7 +85,7 @@ def fit(
 def _destination(out: str | os.PathLike[str], overwrite: bool) -> Path:
     folder = Path(out).expanduser()
     for name in (_storage.MODEL_FILE, REPORT_FILE, SPLIT_FILE):
-        _storage.check_writable(folder / name, overwrite)
+        checked_destination(folder / name, overwrite)
     page.check_destination(folder / REPORT_FILE)
     return folder
 

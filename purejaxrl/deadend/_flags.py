@@ -12,11 +12,12 @@ import pandas as pd
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.text import safe_cell
 from purejaxrl.data import Dataset
+from purejaxrl.data._assembly import NO_ACTION
+from purejaxrl.data._files import checked_destination, replacing
 from purejaxrl.deadend._config import Config, changed
-from purejaxrl.deadend._encoder import NO_ACTION
 from purejaxrl.deadend._model import Model
-from purejaxrl.deadend._sources import READING, read_to_flag, warn
-from purejaxrl.deadend._storage import check_writable, load, replacing
+from purejaxrl.deadend._sources import FLAG_OPTIONS, read_to_flag, warn
+from purejaxrl.deadend._storage import load
 
 _COLUMNS = [f"{kind}_{side}" for kind in ("value", "action_value", "spread") for side in "dr"]
 
@@ -34,6 +35,7 @@ def flag(
     """Return one row for each row of `source`, in its order, with values and a flag.
 
     A row's values depend only on it and on earlier rows of its trajectory, which need not be over.
+    No reward is needed. Nor is an action, unless the model has an encoder and a row follows.
 
     Args:
         model: A model, or where to `load` one from.
@@ -43,14 +45,14 @@ def flag(
         red, yellow: Thresholds (D, R) in place of the model's.
         **reading: Options of `purejaxrl.data.read`, in place of those that `fit` was given.
     """
-    for name in reading.keys() - set(READING):
-        raise unknown_name("option", name, [*READING, "out", "overwrite", "red", "yellow"])
+    for name in reading.keys() - set(FLAG_OPTIONS):
+        raise unknown_name("option", name, [*FLAG_OPTIONS, "out", "overwrite", "red", "yellow"])
     path = None if out is None else _destination(out, source, overwrite)
     model = model if isinstance(model, Model) else load(model)
     thresholds = {name: x for name, x in (("red", red), ("yellow", yellow)) if x is not None}
     config = changed(model._config, thresholds)
     dataset = read_to_flag(model, source, reading)
-    unknown = model._action_index(dataset.action) == NO_ACTION
+    unknown = ~np.isin(dataset.action, [*model.actions, NO_ACTION])
     if unknown.any():
         warn(
             f"{np.count_nonzero(unknown):,} rows take an action that the model has no values for, "
@@ -105,13 +107,9 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def _destination(out: str | os.PathLike[str], source: Any, overwrite: bool) -> Path:
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise UsageError(f"Cannot tell the format of {path}. End it in .csv or .parquet.")
     if (
         isinstance(source, str | os.PathLike)
-        and path.resolve() == Path(source).expanduser().resolve()
+        and Path(out).expanduser().resolve() == Path(source).expanduser().resolve()
     ):
-        raise UsageError(f"{path} is the file being flagged. Choose another --out.")
-    check_writable(path, overwrite)
-    return path
+        raise UsageError(f"{out} is the file being flagged. Choose another --out.")
+    return checked_destination(out, overwrite, (".csv", ".parquet"))

@@ -13,8 +13,9 @@ from purejaxrl.agents._q_learning import q_network
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree
 from purejaxrl.data import Dataset
+from purejaxrl.data._assembly import NO_ACTION
 from purejaxrl.deadend._config import Config
-from purejaxrl.deadend._encoder import NO_ACTION, Encoder, Steps
+from purejaxrl.deadend._encoder import Encoder, Steps
 from purejaxrl.deadend._ensemble import state_spec
 from purejaxrl.deadend._features import Features
 from purejaxrl.networks.network import Network

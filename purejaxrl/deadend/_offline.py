@@ -13,6 +13,7 @@ from purejaxrl.core.transition import Batch, Transition, as_batch
 from purejaxrl.core.trees import take
 from purejaxrl.training.loop import learn
 from purejaxrl.training.memory import Memory
+from purejaxrl.training.philox import cheap_key
 
 S = TypeVar("S")
 _CHECKPOINTS = 40
@@ -75,6 +76,6 @@ def checkpoints(updates: int) -> np.ndarray:
 
 
 def random_key(seed: int, stream: str, member: int = 0) -> jax.Array:
-    """Return an independent Philox key, which on a CPU is much cheaper than the default."""
+    """Return a key that is independent of those of other seeds, streams and members."""
     words = np.random.SeedSequence([seed, _STREAMS.index(stream), member]).generate_state(2)
-    return jax.random.wrap_key_data(jnp.asarray(words), impl="philox4x32")
+    return cheap_key(jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32"))

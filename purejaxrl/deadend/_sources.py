@@ -7,18 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from purejaxrl import data
 from purejaxrl.core.errors import UsageError
-from purejaxrl.data import Dataset, DataWarning
-from purejaxrl.data._options import FILLS, Options, checked_options, flag
+from purejaxrl.data import Dataset, DataWarning, read
+from purejaxrl.data._assembly import NO_ACTION, carry_forward
+from purejaxrl.data._options import FILLS, OPTIONS, checked_options, flag
+from purejaxrl.data._reading import read_with
 from purejaxrl.data._table import listed
 from purejaxrl.deadend._model import Model
 
 # The kind of action and the range of rewards are the method's, not the user's to choose.
-READING = tuple(f.name for f in dataclasses.fields(Options) if f.name != "reward_range")
-# A later file may lack the columns of endings, or be saved another way.
+FIT_OPTIONS = tuple(name for name in OPTIONS if name not in ("action_kind", "reward_range"))
+# Flags depend on neither rewards nor endings.
+FLAG_OPTIONS = tuple(name for name in FIT_OPTIONS if name not in ("fill_reward", "last_row"))
+# A later file may lack the columns that only training needs, or be saved another way.
 _OF_ONE_FILE = (
-    *("terminated_column", "truncated_column", "next_columns", "last_row"),
+    *("action_columns", "reward_column", "terminated_column", "truncated_column", "next_columns"),
     *("decimal", "encoding"),
 )
 _ORDERS = {"step_column", "rows_in_order"}
@@ -48,7 +51,7 @@ def read_to_fit(source: Any, reading: dict[str, Any]) -> Dataset:
         if np.abs(dataset.reward).max(initial=0) > 1:
             raise UsageError("Rewards must be from -1 (a bad outcome) to 1. Rescale them.")
         return dataset
-    return _read(source, reading | {"reward_range": (-1, 1)})
+    return read(source, **reading, action_kind="discrete", reward_range=(-1, 1))
 
 
 def read_to_flag(model: Model, source: Any, given: dict[str, Any]) -> Dataset:
@@ -56,14 +59,16 @@ def read_to_flag(model: Model, source: Any, given: dict[str, Any]) -> Dataset:
     if isinstance(source, Dataset):
         dataset = _as_given(source, given).with_features(model.feature_names)
     else:
-        replaced = _ORDERS if given.keys() & _ORDERS else set()
-        kept = {name: x for name, x in model._reading.items() if name not in {*given, *replaced}}
+        replaced = {*given, *(_ORDERS if given.keys() & _ORDERS else ())}
+        kept = {n: x for n, x in model._reading.items() if n in FLAG_OPTIONS and n not in replaced}
         fill = (kept | given).get("fill")
         # The reader would fill from this file's other rows; holes are marked and filled here.
         given = given | {"fill": float(_HOLE)} if fill in FILLS else given
         dataset = _read_leniently(source, kept, given).with_features(model.feature_names)
         if fill in FILLS:
             _fill(dataset, model, fill)
+        if model._encoder:
+            _check_earlier_actions(dataset)
     far = model._features.far_outside(dataset.observation)
     if names := [model.feature_names[index] for index in np.flatnonzero(far.any(0))]:
         warn(
@@ -79,29 +84,19 @@ def _as_given(dataset: Dataset, reading: dict[str, Any]) -> Dataset:
     if not dataset.num_rows:
         raise UsageError("The Dataset has no rows.")
     if dataset.num_actions is None:
-        raise _needs_discrete_actions()
+        raise UsageError(
+            "Dead-end discovery needs discrete actions. Bin them, and number the bins."
+        )
     return dataset
-
-
-def _needs_discrete_actions() -> UsageError:
-    return UsageError("Dead-end discovery needs discrete actions. Bin them, and number the bins.")
-
-
-def _read(source: Any, options: dict[str, Any]) -> Dataset:
-    if options.get("action_kind") == "continuous":
-        raise _needs_discrete_actions()
-    return data.read(
-        source, **(options | {"action_kind": options.get("action_kind") or "discrete"})
-    )
 
 
 def _read_leniently(source: Any, kept: dict[str, Any], given: dict[str, Any]) -> Dataset:
     """Drop each remembered option about one file that the reader's refusal names."""
+    options = checked_options(kept | given)
     try:
-        with warnings.catch_warnings():
-            # Flags depend on neither rewards nor endings, which may not be known yet.
-            warnings.filterwarnings("ignore", ".*(missing rewards|rewards are dense)", DataWarning)
-            return _read(source, {"fill_reward": 0} | kept | given)
+        return read_with(
+            source, dataclasses.replace(options, action_kind="discrete", under_way=True)
+        )
     except UsageError as error:
         blamed = [name for name in _OF_ONE_FILE if name in kept and flag(name) in str(error)]
         if not blamed:
@@ -109,12 +104,22 @@ def _read_leniently(source: Any, kept: dict[str, Any], given: dict[str, Any]) ->
     return _read_leniently(source, {n: x for n, x in kept.items() if n not in blamed}, given)
 
 
+def _check_earlier_actions(dataset: Dataset) -> None:
+    missing = (dataset.action == NO_ACTION) & ~(dataset.terminated | dataset.truncated)
+    if missing.any():
+        name, step = (labels[np.argmax(missing)] for labels in dataset.labels().values())
+        raise UsageError(
+            f"Trajectory {name!r} has no action at step {step}. This model builds states from "
+            "history, so only a last row may lack one. Write it in, or name its column with "
+            "--action-columns."
+        )
+
+
 def _fill(dataset: Dataset, model: Model, how: str) -> None:
     """Fill the marked holes in place, from the trajectory's past or from the training part."""
     typical = model._features.mean if how == "mean" else model._features.median
-    first = np.roll(dataset.terminated | dataset.truncated, 1)
+    last = dataset.terminated | dataset.truncated
     for values, fallback in zip(dataset.observation.T, typical, strict=True):
         if how == "previous":
-            sources = np.where((values != _HOLE) | first, np.arange(len(values)), 0)
-            values[:] = values[np.maximum.accumulate(sources)]
+            carry_forward(values, values == _HOLE, last)
         values[values == _HOLE] = fallback

@@ -1,13 +1,10 @@
-"""A model as one `.npz` file of plain arrays, and files that appear whole or not at all."""
+"""A model as one `.npz` file of plain arrays."""
 
-import contextlib
 import dataclasses
 import json
 import os
-import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +13,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.data._files import replacing
 from purejaxrl.deadend._config import SIDES, Config, changed
 from purejaxrl.deadend._features import Features
 from purejaxrl.deadend._model import Model
@@ -25,32 +23,6 @@ FORMAT = 1
 MODEL_FILE = "model.npz"
 _HEADER = "purejaxrl_deadend"
 _DAMAGED = (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
-
-
-def check_writable(path: Path, overwrite: bool) -> None:
-    """Refuse a file that could not be written, before the work of making it."""
-    if path.is_dir():
-        raise UsageError(f"{path} is a folder. Choose another name.")
-    if path.exists() and not overwrite:
-        raise UsageError(f"{path} already exists. Choose another --out, or pass --overwrite.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise UsageError(f"{folder} is not a folder that can be written to. Choose another --out.")
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that then becomes `path`."""
-    partial = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield partial
-        partial.replace(path)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
 
 
 def save(model: Model, path: Path) -> None:

@@ -12,7 +12,7 @@ LAYOUT = [
     *("--action-columns", "dose", "--reward-column", "outcome", "--terminated-column", "left"),
     *("--separator", ";", "--decimal", ","),
 ]
-SMALL = ["--set", "hidden_sizes=16,16", "--set", "target_period=20", "--set", "learning_rate=0.01"]
+SMALL = ["--set=hidden_sizes=[16,16]", "--set=target_period=20", "--set=learning_rate=0.01"]
 WARD = "ward<script>"
 
 
@@ -53,6 +53,15 @@ def test_flag_remembers_the_layout_but_needs_no_endings(folder, tmp_path, comman
     ]
     np.testing.assert_allclose(flags["value_d"], [-1, -0.5, -0.5], atol=0.07)
     np.testing.assert_allclose(flags["action_value_r"], [0, 1, 0], atol=0.07)
+
+
+def test_flag_needs_neither_rewards_nor_actions(folder, tmp_path):
+    (tmp_path / "now.csv").write_text(f"patient,hour,level,{WARD}\nb,0,1800,5\nb,1,1801,5\n")
+    flags = deadend.flag(folder, tmp_path / "now.csv")
+    np.testing.assert_allclose(flags["value_d"], [-0.5, -1], atol=0.07)
+    assert flags.filter(like="action_value").isna().all(axis=None)
+    with pytest.raises(UsageError, match=r"--action-columns.*'dose'"):
+        deadend.flag(folder, tmp_path / "now.csv", action_columns="dose")
 
 
 def test_features_are_scaled_by_the_training_part_alone(folder):
@@ -112,7 +121,6 @@ def test_the_encoder_remembers_what_the_observation_no_longer_shows(tmp_path):
         ({"r:outcome": 0}, {}, "No trajectory ends in a bad outcome"),
         ({"r:outcome": -100}, {}, "row 0, column 'r:outcome'.*outside the range -1 to 1"),
         ({"a:dose": 0.5}, {}, "row 0, column 'a:dose'.*not a discrete action"),
-        ({}, {"action_kind": "continuous"}, "needs discrete actions"),
         ({}, {"sedes": 2}, "Did you mean 'seeds'"),
         ({}, {"encoder_size": 64}, "no effect unless encoder is gru"),
         ({}, {"bad_rows": 0, "reweight": False}, "reweight has no effect"),
@@ -132,6 +140,8 @@ def test_a_dataset_is_held_to_the_same_rules():
     dataset = data.read(cued(20))
     with pytest.raises(UsageError, match="Rescale"):
         deadend.fit(dataset.replace(reward=2 * dataset.reward))
+    with pytest.raises(UsageError, match="needs discrete actions"):
+        deadend.fit(data.read(cued(20), action_kind="continuous"))
     with pytest.raises(UsageError, match="fill has no effect"):
         deadend.fit(dataset, fill=0)
 
@@ -139,7 +149,8 @@ def test_a_dataset_is_held_to_the_same_rules():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--set", "seeds"], "KEY=VALUE"),
+        (["--set", "seeds"], "a key and a value"),
+        (["--set", "hidden_sizes=16,16"], "hidden_sizes"),
         (["--seeds", "2", "--set", "seeds=3"], "set twice"),
         (["--set", "out=elsewhere"], "Unknown setting 'out'"),
         (["--set", "dueling=maybe"], "true or false"),

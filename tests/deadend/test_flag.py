@@ -77,6 +77,24 @@ def test_an_unknown_action_has_no_value_and_leaves_the_states_value_alone(stored
     assert flags["value_d"].equals(deadend.flag(stored, TABLE)["value_d"])
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("outcome", [{}, {"r:outcome": "pending", "terminated": np.nan}])
+def test_a_trajectory_under_way_needs_no_outcome_and_no_latest_action(stored, outcome):
+    last = np.isin(TABLE.index, [2, 3, 7])
+    table = TABLE.drop(columns="r:outcome").assign(**outcome)
+    flags = deadend.flag(stored, table.assign(**{"a:dose": TABLE["a:dose"].mask(last)}))
+    expected = np.median(plain_q_values(TABLE), axis=-1).mean(-1)
+    np.testing.assert_allclose(flags[["value_d", "value_r"]], expected, atol=1e-4)
+    assert flags["action_value_d"].isna().tolist() == last.tolist()
+
+
+def test_an_encoder_needs_the_earlier_actions(stored):
+    with pytest.raises(UsageError, match="'2' has no action at step 1"):
+        deadend.flag(stored, TABLE.assign(**{"a:dose": TABLE["a:dose"].mask(TABLE.index == 5)}))
+    with pytest.raises(UsageError, match="'0' has no action at step 0"):
+        deadend.flag(stored, TABLE.drop(columns="a:dose"))
+
+
 @pytest.mark.parametrize("fill", ["previous", "mean", "median"])
 def test_holes_are_filled_from_the_past_or_the_training_part_and_not_from_this_file(stored, fill):
     typical = np.load(STORED)["features/mean" if fill == "mean" else "features/median"][0]
