@@ -1,16 +1,17 @@
-"""Check dead-end discovery, through the commands and with their default settings.
+"""Check dead-end discovery through its commands, and write the figures into docs/deadends.md.
 
-    python benchmarks/deadend.py [lifegate] [history] [table] [loading] [--seed S] [--keep DIR]
+    python benchmarks/deadend.py [CHECK...] [--seed S] [--keep DIR]
 
-lifegate  The values and flags against value iteration. Also draws docs/images/lifegate_maps.png.
-history   The encoder against raw observations, where the state can only be known from history.
-table     The time and memory to fit the made-up table of 20,000 trajectories.
-loading   How the time and memory to load that table grow with ten times the rows.
+lifegate   The values and flags against value iteration. Also draws docs/images/lifegate_maps.png.
+history    The encoder against raw observations, where the state can only be known from history.
+table      The time and memory to fit the made-up table of 20,000 trajectories.
+table-gru  The same with the encoder.
 
 With no name, all run. The exit status is 1 if a target is missed.
 """
 
 import argparse
+import functools
 import os
 import runpy
 import subprocess
@@ -18,14 +19,18 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from loading import in_fresh_process, load
+import published
+from loading import in_fresh_process
 from made_up_table import NO_RETURN, write_table
 
 ROOT = Path(__file__).parent.parent
 STRICT = ("--red", -0.9, 0.1)
+Figures = dict[str, Any]
+"""The `rows` of a check's table, and whether its target is `met`."""
 
 
 def command(*arguments: object, **environment: str) -> tuple[float, float]:
@@ -51,7 +56,11 @@ def flags(model: Path, file: Path, *options: object) -> pd.DataFrame:
     return pd.read_csv(model / "flags.csv")
 
 
-def lifegate(folder: Path, seed: int) -> bool:
+def red_shares(red: pd.Series, dead: Any) -> list[str]:
+    return [f"{red[rows].mean():.1%}" for rows in (dead, ~dead)]
+
+
+def lifegate(folder: Path, seed: int) -> Figures:
     from purejaxrl import deadend
     from purejaxrl.envs.lifegate import GRID, exact_q_values
 
@@ -61,23 +70,21 @@ def lifegate(folder: Path, seed: int) -> bool:
     model, exact = deadend.load(folder / "model"), np.stack(exact_q_values())
     learned = example["learned_q_values"](model)
     errors = np.nanmean(np.abs(learned - exact), axis=(1, 2, 3))
-    picture = ROOT / "docs" / "images" / "lifegate_maps.png"
-    picture.parent.mkdir(exist_ok=True)
+    picture = published.DOCS / "images" / "lifegate_maps.png"
     example["draw_maps"](learned, exact, GRID).savefig(picture, dpi=100)
 
     y, x = np.nonzero(~np.isnan(exact[0, ..., 0]))
     features = {f"o:{name}": v for name, v in zip(model.feature_names, (x, y), strict=True)}
-    cells = pd.DataFrame({"traj": range(len(x)), "step": 0, **features, "a:a": 0, "r:r": 0})
+    cells = pd.DataFrame({"traj": range(len(x)), "step": 0, **features})
     cells.to_csv(folder / "cells.csv", index=False)
     red = flags(folder / "model", folder / "cells.csv", *STRICT)["flag"] == "red"
     dead = GRID[y, x] == "d"
-    print(f"Mean error of Q_D {errors[0]:.3f} and of Q_R {errors[1]:.3f}; the target is 0.03.")
-    print(f"Flagged {red[dead].sum()} of {dead.sum()} dead-ends, ", end="")
-    print(f"and {red[~dead].sum()} of {(~dead).sum()} ordinary cells.")
-    return errors.max() <= 0.03 and (red == dead).all()
+    counts = [f"{red[these].sum()} of {these.sum()}" for these in (dead, ~dead)]
+    row = ["none", *(f"{error:.3f}" for error in errors), *counts]
+    return {"rows": [row], "met": bool(errors.max() <= 0.03 and (red == dead).all())}
 
 
-def history(folder: Path, seed: int) -> bool:
+def history(folder: Path, seed: int) -> Figures:
     from purejaxrl.envs.lifegate import GRID, exact_q_values
 
     episodes = collect(folder / "episodes.csv", 10_000, seed, "changes_only")
@@ -86,75 +93,81 @@ def history(folder: Path, seed: int) -> bool:
     # A hidden coordinate is the last one shown, and a first row shows both.
     x, y = rows.filter(regex="^o:").replace(-1, np.nan).ffill().to_numpy(int).T
     exact = np.stack(exact_q_values())[:, y, x, rows["a:action"]]
-    dead, errors = GRID[y, x] == "d", {}
-    print("| Encoder | Error of Q_D | Error of Q_R | Dead-end rows red | Other rows red |")
-    print("|---|--:|--:|--:|--:|")
+    dead, errors, results = GRID[y, x] == "d", {}, []
     for encoder in ("none", "gru"):
         model = folder / encoder
         command("deadend", "fit", episodes, "--out", model, "--seed", seed, "--encoder", encoder)
         table = flags(model, fresh, *STRICT)
         learned, red = table.filter(like="action_value").to_numpy().T, table["flag"] == "red"
         errors[encoder] = d, r = np.abs(learned - exact).mean(1)
-        shares = f"{red[dead].mean():.1%} | {red[~dead].mean():.1%}"
-        print(f"| {encoder} | {d:.3f} | {r:.3f} | {shares} |")
-    return bool(np.all(errors["gru"] < errors["none"] / 2))
+        results.append([encoder, f"{d:.3f}", f"{r:.3f}", *red_shares(red, dead)])
+    return {"rows": results, "met": bool(np.all(errors["gru"] < errors["none"] / 2))}
 
 
-def table(folder: Path, seed: int) -> bool:
+def table(folder: Path, seed: int, encoder: str = "none") -> Figures:
     rows = in_fresh_process(write_table, folder / "table.csv", 20_000, seed)
     in_fresh_process(write_table, folder / "fresh.csv", 2000, seed + 1000)
     doomed = pd.read_csv(folder / "fresh.csv")["m:severity"] > NO_RETURN
-    met = True
-    print(f"{rows:,} rows, with nothing compiled beforehand.")
-    print("| Encoder | Seconds | Peak GB | Dead-end rows red | Other rows red |")
-    print("|---|--:|--:|--:|--:|")
-    for encoder in ("none", "gru"):
-        model = folder / encoder
-        seconds, memory = command(
-            *("deadend", "fit", folder / "table.csv", "--out", model),
-            *("--seed", seed, "--encoder", encoder),
-            JAX_ENABLE_COMPILATION_CACHE="false",
-        )
-        red = flags(model, folder / "fresh.csv")["flag"] == "red"
-        shares = f"{red[doomed].mean():.1%} | {red[~doomed].mean():.1%}"
-        print(f"| {encoder} | {seconds:.0f} | {memory:.2f} | {shares} |")
-        met &= seconds < 180 and memory < 2
-    return met
-
-
-def loading(folder: Path, seed: int) -> bool:
-    costs = []
-    for trajectories in (20_000, 200_000):
-        rows = in_fresh_process(write_table, folder / "table.csv", trajectories, seed)
-        costs.append(in_fresh_process(load, folder / "table.csv"))
-        print("{:,} rows: {:.1f} s, {:.1f} CPU s, {:,.0f} MB".format(rows, *costs[-1]))
-    _, cpu, memory = np.divide(costs[1], costs[0])
-    print(
-        f"Ten times the rows cost {cpu:.1f} times the CPU time and {memory:.1f} times the memory."
+    seconds, memory = command(
+        *("deadend", "fit", folder / "table.csv", "--out", folder / "model"),
+        *("--seed", seed, "--encoder", encoder),
+        JAX_ENABLE_COMPILATION_CACHE="false",
     )
-    return max(cpu, memory) <= 11
+    red = flags(folder / "model", folder / "fresh.csv")["flag"] == "red"
+    row = [encoder, f"{rows:,}", f"{seconds:.0f}", f"{memory:.2f}", *red_shares(red, doomed)]
+    return {"rows": [row], "met": seconds < 180 and memory < 2}
+
+
+# A child's peak memory starts from its parent's, so the checks that import JAX come last.
+CHECKS = {
+    "table": table,
+    "table-gru": functools.partial(table, encoder="gru"),
+    "lifegate": lifegate,
+    "history": history,
+}
+_ERRORS = ("Mean error of Q_D", "Mean error of Q_R")
+_SHARES = ("Dead-end rows red", "Other rows red")
+HEADERS = {
+    "lifegate": ("Encoder", *_ERRORS, "Dead-ends red", "Ordinary cells red"),
+    "history": ("Encoder", *_ERRORS, *_SHARES),
+    "table": ("Encoder", "Rows", "Seconds", "Peak GB", *_SHARES),
+}
+
+
+def write_docs() -> None:
+    recorded = published.load("deadend")
+    for marker, header in HEADERS.items():
+        if found := [recorded[name] for name in sorted(recorded) if name.startswith(marker)]:
+            rows = [row for check in found for row in check["rows"]]
+            notes = dict.fromkeys(f"Seed {one['seed']}, on {one['machine']}." for one in found)
+            text = f"{published.table(header, rows)}\n\n{' '.join(notes)}"
+            published.publish("deadends.md", marker, text)
 
 
 def main() -> None:
-    # A child's peak memory starts from its parent's, so the checks that import JAX come last.
-    checks = {check.__name__: check for check in (table, loading, lifegate, history)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("names", nargs="*", metavar="CHECK")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the files and reports here")
+    parser.add_argument("--docs-only", action="store_true", help="measure nothing")
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - checks.keys():
-        parser.error(f"There is no check {unknown.pop()!r}. Choose from: {', '.join(checks)}.")
-    met = []
-    for name in [name for name in checks if name in (arguments.names or checks)]:
+    if unknown := set(arguments.names) - CHECKS.keys():
+        parser.error(f"There is no check {unknown.pop()!r}. Choose from: {', '.join(CHECKS)}.")
+    wanted = () if arguments.docs_only else arguments.names or CHECKS
+    met = True
+    for name in [name for name in CHECKS if name in wanted]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = (arguments.keep or Path(scratch)) / name
             folder.mkdir(parents=True)
-            met.append(checks[name](folder, arguments.seed))
-        print(f"{name}: {'met' if met[-1] else 'MISSED'}\n", flush=True)
-    sys.exit(0 if all(met) else 1)
+            figures = CHECKS[name](folder, arguments.seed)
+        method = {"seed": arguments.seed, "machine": published.machine()}
+        published.record("deadend", name, figures | method)
+        print(f"{name}: {'met' if figures['met'] else 'MISSED'}", *figures["rows"], flush=True)
+        met &= figures["met"]
+    write_docs()
+    sys.exit(0 if met else 1)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Time and peak memory to load the made-up table, and one ten times as large.
 
-Every load runs in a fresh process. Both figures leave out what importing the library costs.
+Every load runs in a fresh process. Both figures leave out what importing the library costs. They
+are written into docs/data.md, and the exit status is 1 if either grows over 11 times.
 
     python benchmarks/loading.py
 """
@@ -16,7 +17,18 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import published
 from made_up_table import write_table
+
+FORMATS = ("csv", "parquet")
+COLUMNS = {
+    "Trajectories": ",",
+    "Rows": ",",
+    "File MB": ",.0f",
+    "Seconds": ".1f",
+    "CPU seconds": ".1f",
+    "Peak MB": ",.0f",
+}
 
 
 def peak_megabytes() -> float:
@@ -38,26 +50,42 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
+def measure(suffix: str, trajectories: int) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"table.{suffix}")
+        rows = in_fresh_process(write_table, path, trajectories)
+        costs = (path.stat().st_size / 1e6, *in_fresh_process(load, path))
+    values = (trajectories, rows, *(round(cost, 2) for cost in costs))
+    return dict(zip(COLUMNS, values, strict=True))
+
+
+def write_docs() -> None:
+    if recorded := published.load("loading"):
+        rows = [
+            (suffix, *(format(load[column], look) for column, look in COLUMNS.items()))
+            for suffix, found in recorded.items()
+            for load in found["loads"]
+        ]
+        notes = dict.fromkeys(f"On {found['machine']}." for found in recorded.values())
+        text = f"{published.table(('Format', *COLUMNS), rows)}\n\n{' '.join(notes)}"
+        published.publish("data.md", "loading", text)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--trajectories", type=int, default=20_000, help="in the smaller table")
-    parser.add_argument(
-        "--formats", nargs="+", choices=["csv", "parquet"], default=["csv", "parquet"]
-    )
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
+    parser.add_argument("--docs-only", action="store_true", help="measure nothing")
     arguments = parser.parse_args()
-    print("| Format | Trajectories | Rows | File MB | Seconds | CPU seconds | Peak MB |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for suffix in arguments.formats:
-        for trajectories in (arguments.trajectories, 10 * arguments.trajectories):
-            with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, f"table.{suffix}")
-                rows = in_fresh_process(write_table, path, trajectories)
-                wall, cpu, memory = in_fresh_process(load, path)
-                print(
-                    f"| {suffix} | {trajectories:,} | {rows:,} | {path.stat().st_size / 1e6:,.0f} "
-                    f"| {wall:.1f} | {cpu:.1f} | {memory:,.0f} |",
-                    flush=True,
-                )
+    met = True
+    for suffix in () if arguments.docs_only else arguments.formats:
+        small, large = (measure(suffix, factor * arguments.trajectories) for factor in (1, 10))
+        figures = {"loads": [small, large], "machine": published.machine()}
+        published.record("loading", suffix, figures)
+        print(suffix, small, large, sep="\n", flush=True)
+        met &= all(large[cost] <= 11 * small[cost] for cost in ("CPU seconds", "Peak MB"))
+    write_docs()
+    sys.exit(0 if met else 1)
 
 
 if __name__ == "__main__":
