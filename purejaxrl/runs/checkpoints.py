@@ -10,6 +10,7 @@ import logging
 import os
 import re
 import shutil
+import time
 import warnings
 import zlib
 from pathlib import Path
@@ -29,6 +30,7 @@ _KEPT = 2
 _MANIFEST, _STATE, _PARTIAL = "manifest.json", "state", "partial"
 _BYTES_AT_ONCE = 2**22
 _LARGEST_PACKED = 2**23
+_DISCARD_TRIES, _SETTLING_SECONDS = 25, 0.2
 
 
 @dataclasses.dataclass
@@ -75,8 +77,8 @@ def save(folder: Path, position: Position, state: RunState | None) -> None:
             hosts.on_all(write_arrays)
         hosts.on_first(commit)
     except hosts.RunError:
-        if hosts.is_first():  # Give the space back.
-            shutil.rmtree(partial, ignore_errors=True)
+        if hosts.is_first():
+            _discard(partial)
         raise
 
 
@@ -160,6 +162,15 @@ def _write_arrays(path: Path, arrays: dict[str, jax.Array]) -> None:
     del handles
     if not packed:
         gc.collect()
+
+
+def _discard(partial: Path) -> None:
+    """Give the space back. Orbax's other writes outlive the one that failed, and make it anew."""
+    for _ in range(_DISCARD_TRIES):
+        shutil.rmtree(partial, ignore_errors=True)
+        time.sleep(_SETTLING_SECONDS)
+        if not partial.exists():
+            return
 
 
 def _checkpointer(**options: Any) -> Any:

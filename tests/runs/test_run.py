@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -223,13 +224,28 @@ def test_a_write_that_orbax_cannot_finish_leaves_the_last_checkpoint(crashed, tm
             checkpoints.save(crashed, position, state)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert sorted((crashed / "checkpoints").iterdir()) == before
+    assert sorted(crashed.glob("checkpoints/0*")) == before
     assert checkpoints.newest_sound(crashed) == before[-1].name
     checkpoints.save(crashed, position, state)
     like = jax.ShapeDtypeStruct((2, 2**21), np.float32, sharding=state["buffer"].sharding)
     newest = crashed / "checkpoints" / checkpoints.newest_sound(crashed)
     assert (checkpoints.restore(newest, {"buffer": like})["buffer"] == state["buffer"]).all()
-    assert sorted((crashed / "checkpoints").iterdir()) == [before[-1], newest]
+    assert sorted(crashed.glob("checkpoints/0*")) == [before[-1], newest]
+
+
+def test_a_failed_write_gives_its_space_back_also_after_late_writes(crashed, monkeypatch):
+    before = sorted((crashed / "checkpoints").iterdir())
+    late = [crashed / "checkpoints" / "partial" / name for name in ("first", "second")]
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(checkpoints, "_write_arrays", full)
+    clock = SimpleNamespace(sleep=lambda _: late and late.pop().mkdir(parents=True))
+    monkeypatch.setattr(checkpoints, "time", clock)
+    with pytest.raises(OSError, match="No space left"):
+        checkpoints.save(crashed, checkpoints.read_position(before[-1]), {"x": np.ones(2)})
+    assert not late and sorted((crashed / "checkpoints").iterdir()) == before
 
 
 @pytest.mark.parametrize("part", [(logs.MetricsFile, "_append"), (np, "savez"), (os, "replace")])
