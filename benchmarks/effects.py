@@ -45,7 +45,7 @@ def compare(
 
 
 def munchausen() -> Arms:
-    settings = {"steps": 300_000, "evaluation.episodes": 16}
+    settings = {"steps": 1_000_000, "evaluation.episodes": 16}
     arms = {
         agent: rl.preset(agent, "Breakout-MinAtar", settings=settings)
         for agent in ("munchausen_dqn", "dqn")

@@ -8,6 +8,7 @@ be measured again alone. On a GPU or TPU the `seeds` section is added.
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -21,45 +22,42 @@ from typing import Any
 
 import published
 import speed_tables
+from processes import COLD, Command, device, in_turns, measured, script
 from speed_tables import CAPACITIES, CONV_WORKLOADS, MEMORIES, WORKLOADS
 
 Figures = Iterator[tuple[str, Any]]
-# No figure may profit from a program that an earlier one compiled.
-COLD = {name: value for name, value in os.environ.items() if "JAX_COMPILATION_CACHE" not in name}
 BARELY_EVALUATED = {"evaluation.count": 1, "evaluation.episodes": 1, "evaluation.final_episodes": 1}
+FIVE_TIMES = ("--repeats", 5)
 
 
 def workload(name: str) -> str:
     return str(published.HERE / "workloads" / f"{name}.toml")
 
 
-def measured(script: str, *arguments: Any, python: str = sys.executable) -> dict[str, Any]:
-    command = [python, str(published.HERE / script), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=COLD)
-    if done.returncode:
-        raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+def ours(case: str, name: str, *flags: Any, settings: dict[str, Any] | None = None) -> Command:
+    changes = json.dumps(BARELY_EVALUATED if settings is None else settings)
+    return script("speed_cases.py", case, workload(name), "--settings", changes, *flags)
 
 
-def ours(case: str, name: str, *flags: Any, settings: dict[str, Any] | None = None) -> Any:
-    changes = json.dumps(settings or {})
-    return measured("speed_cases.py", case, workload(name), "--settings", changes, *flags)
-
-
-def rejax(name: str, *flags: Any) -> dict[str, Any]:
-    return measured("peers/run_rejax.py", workload(name), *flags)
+def rejax(name: str, *flags: Any) -> Command:
+    return script("peers/run_rejax.py", workload(name), *flags)
 
 
 def workloads(args: argparse.Namespace) -> Figures:
+    """rejax is also given a device for each core, which it does not arrange by itself."""
     for name in WORKLOADS:
-        yield f"{name}/ours", ours("run", name, settings=BARELY_EVALUATED)
-        yield f"{name}/rejax", rejax(name)
+        yield from in_turns(
+            {
+                f"{name}/ours": ours("run", name, *FIVE_TIMES),
+                f"{name}/rejax": rejax(name, *FIVE_TIMES),
+                f"{name}/rejax-split": rejax(name, *FIVE_TIMES, "--split"),
+            }
+        )
 
 
-def split(args: argparse.Namespace) -> Figures:
-    """rejax with a device for each core, which it does not arrange by itself."""
+def compilation(args: argparse.Namespace) -> Figures:
     for name in WORKLOADS:
-        yield f"{name}/rejax-split", rejax(name, "--split")
+        yield f"{name}/compilation", measured(ours("compilation", name))
 
 
 def baselines(args: argparse.Namespace) -> Figures:
@@ -68,42 +66,43 @@ def baselines(args: argparse.Namespace) -> Figures:
         return
     for name in WORKLOADS:
         for peer in ("sb3", "sbx"):
-            script = f"peers/run_{peer}.py"
-            yield f"{name}/{peer}", measured(script, workload(name), python=args.sb3_python)
+            command = script(f"peers/run_{peer}.py", workload(name), python=args.sb3_python)
+            yield f"{name}/{peer}", measured(command)
 
 
 def one_seed(args: argparse.Namespace) -> Figures:
+    flags = ("--seeds", 1, *FIVE_TIMES)
     for name in WORKLOADS:
-        yield f"{name}/ours-1", ours("run", name, "--seeds", 1, settings=BARELY_EVALUATED)
-        yield f"{name}/rejax-1", rejax(name, "--seeds", 1)
+        yield from in_turns(
+            {f"{name}/ours-1": ours("run", name, *flags), f"{name}/rejax-1": rejax(name, *flags)}
+        )
 
 
 def convolution(args: argparse.Namespace) -> Figures:
     for name in CONV_WORKLOADS:
-        yield f"{name}/ours", ours("run", name, settings=BARELY_EVALUATED)
-        yield (
-            f"{name}/flax",
-            ours("run_with_flax_conv", name, "--repeats", 1, settings=BARELY_EVALUATED),
-        )
+        slow = ours("run_with_flax_conv", name, "--repeats", 1)
+        yield from in_turns({f"{name}/ours": ours("run", name), f"{name}/flax": slow})
 
 
 def prioritized(args: argparse.Namespace) -> Figures:
-    yield "prioritized/ours", measured("speed_cases.py", "prioritized")
-    yield "prioritized/flashbax", measured("peers/run_flashbax.py", "--split")
+    return in_turns(
+        {
+            "prioritized/ours": script("speed_cases.py", "prioritized", *FIVE_TIMES),
+            "prioritized/flashbax": script("peers/run_flashbax.py", "--split", *FIVE_TIMES),
+        }
+    )
 
 
 def capacity(args: argparse.Namespace) -> Figures:
     """Both buffers are full before learning starts, so that reads really miss the caches."""
-    work = {"loop.warmup_steps": max(CAPACITIES), "steps": max(CAPACITIES) + 100_000}
-    for kind, options in MEMORIES.items():
-        for driver in ("train", "run"):
-            for size in CAPACITIES:
-                settings = BARELY_EVALUATED | work | options | {"memory.capacity": size}
-                flags = ("--seeds", 2, "--repeats", 1)
-                yield (
-                    f"capacity/{kind}/{driver}/{size}",
-                    ours(driver, "dqn-10k", *flags, settings=settings),
-                )
+    work = {"loop.warmup_steps": max(CAPACITIES), "steps": max(CAPACITIES) + 200_000}
+    for (kind, options), driver in itertools.product(MEMORIES.items(), ("train", "run")):
+        commands = {}
+        for size in CAPACITIES:
+            settings = BARELY_EVALUATED | work | options | {"memory.capacity": size}
+            command = ours(driver, "dqn-10k", "--seeds", 2, settings=settings)
+            commands[f"capacity/{kind}/{driver}/{size}"] = command
+        yield from in_turns(commands)
 
 
 def memory(args: argparse.Namespace) -> Figures:
@@ -115,14 +114,18 @@ def memory(args: argparse.Namespace) -> Figures:
             "evaluation.count": 1,
         }
         flags = ("--seeds", speed_tables.MEMORY_SEEDS, "--repeats", 1, "--checkpoint-seconds", 0)
-        yield f"memory/{size}", ours("run", "dqn-10k", *flags, settings=settings)
+        yield f"memory/{size}", measured(ours("run", "dqn-10k", *flags, settings=settings))
 
 
 def overhead(args: argparse.Namespace) -> Figures:
     settings = {"steps": 200_000}
-    yield "overhead/train", ours("train", "dqn-10k", "--repeats", 2, settings=settings)
-    flags = ("--repeats", 2, "--checkpoint-seconds", 60)
-    yield "overhead/run", ours("run", "dqn-10k", *flags, settings=settings)
+    logged = ("--checkpoint-seconds", 60)
+    return in_turns(
+        {
+            "overhead/train": ours("train", "dqn-10k", settings=settings),
+            "overhead/run": ours("run", "dqn-10k", *logged, settings=settings),
+        }
+    )
 
 
 def startup(args: argparse.Namespace) -> Figures:
@@ -154,22 +157,19 @@ def startup(args: argparse.Namespace) -> Figures:
 
 
 def seeds(args: argparse.Namespace) -> Figures:
-    for name in WORKLOADS:
-        for count in speed_tables.SEED_COUNTS:
-            yield (
-                f"{name}/ours-{count}",
-                ours("run", name, "--seeds", count, settings=BARELY_EVALUATED),
-            )
-            try:
-                yield f"{name}/rejax-{count}", rejax(name, "--seeds", count)
-            except SystemExit as failure:  # Most likely it ran out of memory.
-                print(failure)
+    """One side at a time, since both may not fit in the device's memory."""
+    for name, count in itertools.product(WORKLOADS, speed_tables.SEED_COUNTS):
+        yield f"{name}/ours-{count}", measured(ours("run", name, "--seeds", count))
+        try:
+            yield f"{name}/rejax-{count}", measured(rejax(name, "--seeds", count))
+        except SystemExit as failure:  # Most likely it ran out of memory.
+            print(failure)
 
 
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(workloads, split, baselines, one_seed, convolution, prioritized),
+        *(workloads, compilation, baselines, one_seed, convolution, prioritized),
         *(capacity, memory, overhead, startup, seeds),
     )
 }
@@ -186,7 +186,7 @@ def main() -> None:
     if unknown := set(args.sections) - set(SECTIONS):
         parser.error(f"unknown section {unknown.pop()!r}; choose from {', '.join(SECTIONS)}")
     if not args.tables_only:
-        ceiling = measured("speed_cases.py", "matrix_rate")
+        ceiling = device()
         on_cpu = ceiling["backend"] == "cpu"
         name = f"speed-{ceiling['backend']}-jax-{version('jax').rpartition('.')[0]}"
         host = published.machine() if on_cpu else f"{ceiling['device']}; {published.machine()}"

@@ -17,7 +17,9 @@ import purejaxrl as rl
 from purejaxrl.buffers import PrioritizedReplay
 from purejaxrl.networks import layers, torso
 from purejaxrl.runs import config_file
+from purejaxrl.runs.cohorts import Programs
 from purejaxrl.runs.cores import split_cpu
+from purejaxrl.runs.job import make_job
 
 
 def seconds(function: Callable[[], Any]) -> float:
@@ -35,7 +37,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         jax.config.update("jax_compilation_cache_dir", scratch)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-        for repeat in range(args.repeats):
+        for repeat in measure.turns(args):
             logged = args.checkpoint_seconds is not None
             options = {"out": f"{scratch}/{repeat}", "checkpoint_seconds": args.checkpoint_seconds}
             began = time.perf_counter()
@@ -44,9 +46,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             )
             walls.append(time.perf_counter() - began - result.summary["compile_seconds"])
             summaries.append(result.summary)
-    train_seconds = statistics.median(summary["train_seconds"] for summary in summaries)
-    return {
-        "steps_per_second": args.seeds * summaries[0]["env_steps"] / train_seconds,
+    rates = [args.seeds * summary["env_steps"] / summary["train_seconds"] for summary in summaries]
+    return measure.rate_figures(rates) | {
         "compile_seconds": summaries[0]["compile_seconds"],
         "wall_seconds": statistics.median(walls),
     }
@@ -74,14 +75,24 @@ def train(args: argparse.Namespace) -> dict[str, Any]:
         check_vma=False,
     )
     compiled, compiling = measure.timed(lambda: jax.jit(spread).lower(experiment, keys).compile())
-    wall = statistics.median(
-        seconds(lambda: compiled(experiment, keys)) for _ in range(args.repeats)
-    )
-    return {
-        "steps_per_second": args.seeds * experiment.steps / wall,
+    walls = [seconds(lambda: compiled(experiment, keys)) for _ in measure.turns(args)]
+    return measure.rate_figures([args.seeds * experiment.steps / wall for wall in walls]) | {
         "compile_seconds": compiling,
-        "wall_seconds": wall,
+        "wall_seconds": statistics.median(walls),
     }
+
+
+def compilation(args: argparse.Namespace) -> dict[str, Any]:
+    """Where `run`'s compile time goes: each part alone, where `run` overlaps them."""
+    programs = Programs(make_job(load(args), seeds=args.seeds, seed=0, sweep=None))
+    lowered, tracing = measure.timed(
+        lambda: {name: part.lower() for name, part in programs.get(programs.plan()[0])._traced()}
+    )
+    parts = {}
+    for name, part in lowered.items():
+        compiled, compiling = measure.timed(part.compile)
+        parts[name] = {"seconds": compiling, "kernels": measure.kernels(compiled)}
+    return {"tracing_seconds": tracing, "parts": parts}
 
 
 def prioritized(args: argparse.Namespace) -> dict[str, Any]:
@@ -111,12 +122,12 @@ def prioritized(args: argparse.Namespace) -> dict[str, Any]:
     cycles = jax.jit(measure.over_seeds(run_cycles, args.seeds, split=True), donate_argnums=0)
     compiled, compiling = measure.timed(lambda: cycles.lower(state, keys[0]).compile())
     rates = []
-    for row in keys[1:]:
+    for repeat in measure.turns(args):
         jax.block_until_ready(state)
         began = time.perf_counter()
-        state = jax.block_until_ready(compiled(state, row))
+        state = jax.block_until_ready(compiled(state, keys[1 + repeat]))
         rates.append(CYCLES * args.seeds / (time.perf_counter() - began))
-    return {"steps_per_second": statistics.median(rates), "compile_seconds": compiling}
+    return measure.rate_figures(rates) | {"compile_seconds": compiling}
 
 
 def matrix_rate(args: argparse.Namespace) -> dict[str, Any]:
@@ -133,15 +144,16 @@ def matrix_rate(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-CASES = {case.__name__: case for case in (run, run_with_flax_conv, train, prioritized, matrix_rate)}
+CASES = {
+    case.__name__: case
+    for case in (run, run_with_flax_conv, train, compilation, prioritized, matrix_rate)
+}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = measure.make_parser(__doc__, workload=False)
     parser.add_argument("case", choices=CASES)
     parser.add_argument("workload", type=Path, nargs="?")
-    parser.add_argument("--seeds", type=measure.positive, default=16)
-    parser.add_argument("--repeats", type=measure.positive, default=3)
     parser.add_argument("--settings", type=json.loads, default={}, help="changes, as JSON")
     parser.add_argument("--checkpoint-seconds", type=float, help="also log, and write a folder")
     args = parser.parse_args()

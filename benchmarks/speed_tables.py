@@ -21,6 +21,7 @@ MEMORIES = {
     "sequences": {"agent.recurrent": True, "agent.carry_size": 16, "memory.batch_size": 8},
 }
 _CARTPOLE_ROW_BYTES = 4 * (2 * 4 + 4)  # Two observations, the action, the reward and two flags.
+_PARTS = ("start", "advance", "report")
 Figures = dict[str, Any]
 
 
@@ -72,6 +73,13 @@ def _section(name: str, f: Figures) -> str:
         ours, theirs = f"{work}/ours", f"{work}/{peer}"
         return [f"`{work}`", label, rate(ours), rate(theirs), f"**{ratio(ours, theirs)}**", target]
 
+    def compilation(w: str) -> list[str]:
+        found = f[f"{w}/compilation"]
+        parts = [(part["seconds"], part["kernels"]) for part in map(found["parts"].get, _PARTS)]
+        parts.append((f[f"{w}/rejax"]["compile_seconds"], f[f"{w}/rejax"]["kernels"]))
+        cells = [f"{seconds:.1f} ({kernels})" for seconds, kernels in parts]
+        return [f"`{w}`", f"{found['tracing_seconds']:.1f}", *cells]
+
     def capacity(kind: str) -> list[str]:
         keys = [[f"capacity/{kind}/{d}/{size}" for size in CAPACITIES] for d in ("train", "run")]
         return [kind, *(ratio(*both) for both in keys)]
@@ -100,6 +108,11 @@ def _section(name: str, f: Figures) -> str:
         ),
         _table("16 seeds|Against|Ours, a second|Theirs|Ratio|Target", pair, pairs),
         _table("Cost of a step, capacity 1,000,000 over 10,000|`train`|`run`", capacity, MEMORIES),
+        _table(
+            "Compile s alone (kernels)|Tracing|Set-up|Training|Evaluation|rejax, all",
+            compilation,
+            WORKLOADS,
+        ),
         _table("Work|Seeds|Steps/s|rejax", many_seeds, itertools.product(WORKLOADS, SEED_COUNTS)),
         _table("Also|Measured|Target", lambda row: row(f), (_memory, _overhead, _repeat, _help)),
     ]

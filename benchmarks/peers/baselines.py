@@ -80,6 +80,8 @@ def main(description: str | None, package: str, make: MakeModel, *, compiles: bo
         "--budget", type=float, default=10, help="seconds within which a further repeat must end"
     )
     args = parser.parse_args()
+    if args.turns:
+        parser.error("these processes cannot take turns")
     os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     # More seeds than cores would only queue, at the same rate.
     processes = min(args.seeds, len(measure.usable_cores()))

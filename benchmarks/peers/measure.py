@@ -9,12 +9,13 @@ import statistics
 import sys
 import time
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 Workload = dict[str, Any]
+WAITING = "Waiting for its turn."
 
 
 def positive(text: str) -> int:
@@ -41,11 +42,26 @@ def make_parser(
         parser.add_argument("workload", type=read_workload, help="a workload's TOML file")
     parser.add_argument("--seeds", type=positive, default=16, help="independent runs")
     parser.add_argument("--repeats", type=positive, default=3, help="timings to take a median of")
+    parser.add_argument("--turns", action="store_true", help="wait for a line before each timing")
     if split:
         parser.add_argument(
             "--split", action="store_true", help="make one CPU device per core and shard the seeds"
         )
     return parser
+
+
+def turns(args: argparse.Namespace) -> Iterator[int]:
+    """Count the repeats. Sides that take turns meet the same changes in the machine's speed."""
+    for repeat in range(args.repeats):
+        if args.turns:
+            print(WAITING, flush=True)
+            input()
+        yield repeat
+
+
+def kernels(compiled: Any) -> int:
+    """Count the fused kernels of a program: on a CPU, XLA compiles each one separately."""
+    return compiled.as_text().count(" fusion(")
 
 
 def usable_cores() -> list[int]:
@@ -88,12 +104,11 @@ def peak_bytes() -> int:
 
 
 def report(
-    package: str, rates: Sequence[float], *, compile_seconds: float | None, peak: int
+    package: str, rates: Sequence[float], *, compile_seconds: float | None, peak: int, **more: Any
 ) -> None:
-    result = {
-        "steps_per_second": statistics.median(rates),
-        "compile_seconds": compile_seconds,
-        "peak_bytes": peak,
-        "version": version(package),
-    }
-    print(json.dumps(result))
+    result = {"compile_seconds": compile_seconds, "peak_bytes": peak, "version": version(package)}
+    print(json.dumps(rate_figures(rates) | result | more))
+
+
+def rate_figures(rates: Sequence[float]) -> dict[str, Any]:
+    return {"steps_per_second": statistics.median(rates), "rates": [round(r, 1) for r in rates]}

@@ -43,7 +43,7 @@ def main() -> None:
         state, seconds = measure.timed(lambda: jax.block_until_ready(compiled(state, keys)))
         return CYCLES * args.seeds / seconds
 
-    rates = [cycles_per_second(row) for row in keys[1:]]
+    rates = [cycles_per_second(keys[1 + repeat]) for repeat in measure.turns(args)]
     measure.report("flashbax", rates, compile_seconds=compile_seconds, peak=measure.peak_bytes())
 
 

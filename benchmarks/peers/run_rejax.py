@@ -78,8 +78,9 @@ def main() -> None:
         print(f"{steps[0]} steps and {updates[0]} updates a seed in {seconds:.2f} s")
         return int(steps.sum()) / seconds
 
-    rates = [steps_per_second() for _ in range(args.repeats)]
-    measure.report("rejax", rates, compile_seconds=compile_seconds, peak=measure.peak_bytes())
+    rates = [steps_per_second() for _ in measure.turns(args)]
+    peak, kernels = measure.peak_bytes(), measure.kernels(compiled)
+    measure.report("rejax", rates, compile_seconds=compile_seconds, peak=peak, kernels=kernels)
 
 
 if __name__ == "__main__":
