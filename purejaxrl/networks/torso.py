@@ -31,8 +31,9 @@ class Torso(nn.Module):
 
     def __post_init__(self) -> None:
         for name in ("hidden_sizes", "channels"):  # A list would make the module unhashable.
-            if isinstance(getattr(self, name), list):
-                object.__setattr__(self, name, tuple(getattr(self, name)))
+            sizes = getattr(self, name)
+            if isinstance(sizes, list | int):
+                object.__setattr__(self, name, (sizes,) if isinstance(sizes, int) else tuple(sizes))
         super().__post_init__()
 
     @nn.compact
@@ -65,6 +66,11 @@ class Torso(nn.Module):
 def is_image(shape: tuple[int, ...]) -> bool:
     """Tell whether one array of an observation is convolved."""
     return len(shape) == 3 and min(shape[:2]) >= KERNEL_SIZE
+
+
+def has_image(spec: Spec) -> bool:
+    """Tell whether any array of the observation is convolved."""
+    return any(is_image(array.shape) for array in jax.tree.leaves(spec.observation))
 
 
 def as_floats(spec: Spec, observation: PyTree) -> PyTree:

@@ -10,7 +10,7 @@ import jax
 import psutil
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.networks.torso import is_image
+from purejaxrl.networks.torso import has_image, is_image
 from purejaxrl.runs import hosts
 from purejaxrl.runs.job import Job
 from purejaxrl.runs.program import Program, program_key
@@ -32,7 +32,7 @@ class Cohort(NamedTuple):
 def fastest_cpu_width(experiment: Experiment) -> int:
     """Return the most runs to put on one CPU device: beyond that, they crowd its caches."""
     rows = 0 if experiment._traits.on_policy else math.prod(batch_shape(experiment))
-    return 1 if _has_images(experiment) or rows >= _ROWS_THAT_FILL_A_CACHE else 4
+    return 1 if has_image(experiment.env.spec) or rows >= _ROWS_THAT_FILL_A_CACHE else 4
 
 
 class Programs:
@@ -132,10 +132,6 @@ def _free_host_memory() -> int:
     with contextlib.suppress(OSError, ValueError):  # No container, or the limit is "max".
         free = min(free, int(_CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
     return max(free, 0)
-
-
-def _has_images(experiment: Experiment) -> bool:
-    return any(is_image(array.shape) for array in jax.tree.leaves(experiment.env.spec.observation))
 
 
 def _size(count: int) -> str:

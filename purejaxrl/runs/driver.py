@@ -119,7 +119,8 @@ class Driver:
     ) -> None:
         plan = self._plan(cohort)
         with self._evaluating():
-            finals, diverged = hosts.fetch((program.final_return(inputs, state), state.diverged_at))
+            state, finals = program.final_return(inputs, state)
+            finals, diverged = hosts.fetch((finals, state.diverged_at))
         self._outputs.keep_policies(cohort.runs, state.learner.actor)
         for row, final, iteration in zip(rows, finals.tolist(), diverged.tolist(), strict=False):
             if iteration == NOT_DIVERGED and not math.isfinite(final):

@@ -1,7 +1,7 @@
 """The parts of the loop, compiled for many runs at once and spread over devices."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -83,20 +83,10 @@ class Program:
         """Compile every part, once, and return the seconds that it took."""
         began = time.perf_counter()
         if not self._compiled:
-            state, count = self.state_shapes, np.int32(0)
-            traced = {
-                "start": self._start,
-                "advance": self._over_runs(self._advance_one, True).trace(
-                    self._example, state, count
-                ),
-                "report": self._over_runs(self._report_one, True).trace(self._example, state),
-                "final_return": self._over_runs(self._final_one).trace(self._example, state),
-            }
-            lowered = [part.lower() for part in traced.values()]
-            # Much of XLA's work on one program is serial, and it releases the interpreter.
-            with ThreadPoolExecutor(len(lowered) if jax.process_count() == 1 else 1) as pool:
-                compiled = pool.map(lambda part: part.compile(), lowered)
-                self._compiled = dict(zip(traced, compiled, strict=True))
+            # Much of XLA's work on one part is serial, and the next is traced meanwhile.
+            with ThreadPoolExecutor(None if jax.process_count() == 1 else 1) as pool:
+                jobs = {name: pool.submit(part.lower().compile) for name, part in self._traced()}
+            self._compiled = {name: job.result() for name, job in jobs.items()}
         return time.perf_counter() - began
 
     def start(self, inputs: Inputs) -> RunState:
@@ -109,11 +99,22 @@ class Program:
 
     def report(self, inputs: Inputs, state: RunState) -> tuple[RunState, Metrics]:
         """See `loop.report`. The state is donated."""
-        return self._compiled["report"](inputs, state)
+        return self._compiled["report"](inputs, state, np.False_)
 
-    def final_return(self, inputs: Inputs, state: RunState) -> jax.Array:
-        """See `loop.final_return`."""
-        return self._compiled["final_return"](inputs, state)
+    def final_return(self, inputs: Inputs, state: RunState) -> tuple[RunState, jax.Array]:
+        """See `loop.final_return`. The state may be donated."""
+        if "final_return" in self._compiled:
+            return state, self._compiled["final_return"](inputs, state)
+        state, metrics = self._compiled["report"](inputs, state, np.True_)
+        return state, metrics["eval_return"]
+
+    def _traced(self) -> Iterator[tuple[str, Any]]:
+        given = self._example, self.state_shapes
+        yield "start", self._start
+        yield "advance", self._over_runs(self._advance_one, True).trace(*given, np.int32(0))
+        yield "report", self._over_runs(self._report_one, True).trace(*given, np.False_)
+        if _worth_a_wide_evaluation():
+            yield "final_return", self._over_runs(self._final_one).trace(*given)
 
     def _place(self, array: np.ndarray, spec: P) -> jax.Array:
         sharding = NamedSharding(self._mesh, spec)
@@ -125,14 +126,14 @@ class Program:
     def _advance_one(self, experiment: Experiment, _: Any, state: RunState, count: Any) -> RunState:
         return loop.advance(experiment, state, count)
 
-    def _report_one(self, experiment: Experiment, _: Any, state: RunState) -> Any:
-        return loop.report(experiment, state)
+    def _report_one(self, experiment: Experiment, _: Any, state: RunState, final: Any) -> Any:
+        return loop.report(experiment, state, final)
 
     def _final_one(self, experiment: Experiment, _: Any, state: RunState) -> jax.Array:
         return loop.final_return(experiment, state)
 
     def _over_runs(self, one: Callable[..., Any], donate: bool = False) -> Any:
-        """Lift `one(experiment, seed[, state[, count]])` over runs and devices."""
+        """Lift `one(experiment, seed[, state[, shared]])` over runs and devices."""
 
         def on_device(inputs: Inputs, state: PyTree, *shared: Any) -> Any:
             def run(varying: dict[int, Any], seed: jax.Array, state: PyTree) -> Any:
@@ -151,12 +152,19 @@ class Program:
         def on_all(inputs: Inputs, *rest: Any) -> Any:
             state, shared = rest[:1], rest[1:]
             specs = (Inputs(P(), P(_RUNS), P(_RUNS)), P(_RUNS), *[P()] * len(shared))  # type: ignore[arg-type]
+            # The inner jit keeps constants inside: jax 0.11 crashes on an empty one passed in.
+            body = jax.jit(on_device)
             sharded = jax.shard_map(
-                on_device, mesh=self._mesh, in_specs=specs, out_specs=P(_RUNS), check_vma=False
+                body, mesh=self._mesh, in_specs=specs, out_specs=P(_RUNS), check_vma=False
             )
             return sharded(inputs, state, *shared)
 
         return jax.jit(on_all, donate_argnums=1 if donate else (), out_shardings=self.sharding)
+
+
+def _worth_a_wide_evaluation() -> bool:
+    """A CPU gains less from playing all final episodes at once than it spends compiling that."""
+    return jax.default_backend() != "cpu"
 
 
 def _is_clock(path: tuple[Any, ...]) -> bool:

@@ -5,7 +5,7 @@ import jax
 from purejaxrl.core.agent import check_actions
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.settings import declared_settings, validate
-from purejaxrl.networks.torso import Torso, is_image
+from purejaxrl.networks.torso import Torso, has_image
 from purejaxrl.training.config import MemoryConfig
 from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.memory import batch_shape, check_replay
@@ -30,7 +30,7 @@ def unavailable_settings(experiment: Experiment) -> dict[str, str]:
             reasons[key] = f"{name} does not learn from demonstrations"
     else:
         reasons["loop.normalize_rewards"] = (
-            "the agent's own returns give no scale for demonstrated rewards; use loop.log_rewards"
+            "the agent's returns give no scale for demonstrated rewards; use loop.symlog_rewards"
         )
     if traits.on_policy:
         replay = [f"memory.{field}" for field in declared_settings(MemoryConfig)]
@@ -38,7 +38,7 @@ def unavailable_settings(experiment: Experiment) -> dict[str, str]:
             reasons[key] = f"{name} learns from fresh rollouts, not from replay"
         if hasattr(experiment.agent, "n_step"):
             reasons["memory.n_step"] += "; set agent.n_step"
-    if not any(is_image(array.shape) for array in jax.tree.leaves(experiment.env.spec.observation)):
+    if not has_image(experiment.env.spec):
         for group in ("agent", "curiosity"):
             if isinstance(getattr(getattr(experiment, group), "network", None), Torso):
                 reasons[f"{group}.network.channels"] = "the observation holds no image"

@@ -17,7 +17,7 @@ class LoopConfig(Settings):
     pretrain_updates: int = setting(2000, "Updates on the demonstrations alone, first.", low=0)
     normalize_observations: bool = setting(False, "Standardise them by running moments.")
     normalize_rewards: bool = setting(False, "Divide them by the deviation of discounted returns.")
-    log_rewards: bool = setting(False, "Learn from sign(r)·ln(1 + |r|).")
+    symlog_rewards: bool = setting(False, "Learn from sign(r)·ln(1 + |r|).")
 
 
 class MemoryConfig(Settings):

@@ -25,9 +25,29 @@ def blank_carry(actor: Actor, spec: Spec, rows: int, key: jax.Array) -> PyTree:
     return zeros_like(decision_shapes(actor, spec, rows, key)[1])
 
 
-def episode_returns(actor: Actor, env: Env, key: jax.Array, episodes: int) -> jax.Array:
-    """Play one episode in each of `episodes` environments, so that short ones are not favoured."""
-    reset_key, key = jax.random.split(key)
+def mean_return(
+    actor: Actor, env: Env, key: jax.Array, episodes: int | jax.Array, *, at_once: int
+) -> jax.Array:
+    """Return the mean of `episode_returns`, playing only `at_once` episodes at a time."""
+
+    def add_round(index: jax.Array, total: jax.Array) -> jax.Array:
+        first = index * at_once
+        returns = episode_returns(actor, env, key, at_once, first)
+        return total + jnp.where(first + jnp.arange(at_once) < episodes, returns, 0.0).sum()
+
+    return jax.lax.fori_loop(0, -(-episodes // at_once), add_round, jnp.float32(0)) / episodes
+
+
+def episode_returns(
+    actor: Actor, env: Env, key: jax.Array, episodes: int, first: int | jax.Array = 0
+) -> jax.Array:
+    """Play one episode in each of `episodes` environments, so that short ones are not favoured.
+
+    They are numbered from `first`, and an environment's keys depend only on `key` and its number.
+    """
+    fold_each = jax.vmap(jax.random.fold_in, (0, None))
+    own = jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(episodes))
+    reset_keys, step_keys, act_keys = jax.vmap(lambda k: jax.random.split(k, 3), out_axes=1)(own)
 
     def unfinished(loop: tuple[Any, ...]) -> jax.Array:
         time, running, *_ = loop
@@ -35,17 +55,17 @@ def episode_returns(actor: Actor, env: Env, key: jax.Array, episodes: int) -> ja
 
     def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         time, running, returns, envs, carry = loop
-        keys = jax.random.split(jax.random.fold_in(key, time), episodes + 1)
-        action, carry, _ = actor.act(envs.observation, keys[0], carry, explore=False)
-        envs, moved = jax.vmap(env.step)(keys[1:], envs, action)
+        act_key = jax.random.fold_in(act_keys[0], time)
+        action, carry, _ = actor.act(envs.observation, act_key, carry, explore=False)
+        envs, moved = jax.vmap(env.step)(fold_each(step_keys, time), envs, action)
         returns += jnp.where(running, moved.reward, 0.0)
         return time + 1, running & ~moved.done, returns, envs, carry
 
-    first = (
+    start = (
         jnp.zeros((), jnp.int32),
         jnp.ones(episodes, bool),
         jnp.zeros(episodes, jnp.float32),
-        jax.vmap(env.reset)(jax.random.split(reset_key, episodes)),
+        jax.vmap(env.reset)(reset_keys),
         blank_carry(actor, env.spec, episodes, key),
     )
-    return jax.lax.while_loop(unfinished, step, first)[2]
+    return jax.lax.while_loop(unfinished, step, start)[2]

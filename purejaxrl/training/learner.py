@@ -39,7 +39,7 @@ class Learner(struct.PyTreeNode):
     actor: Actor
     rewards: RewardNormalizer | None
     curiosity: curiosity.State | None
-    log_rewards: bool = struct.field(pytree_node=False)
+    symlog_rewards: bool = struct.field(pytree_node=False)
 
     @classmethod
     def create(cls, experiment: Experiment, plan: Plan, key: jax.Array) -> "Learner":
@@ -55,12 +55,12 @@ class Learner(struct.PyTreeNode):
             RewardNormalizer.create(loop.num_envs) if loop.normalize_rewards else None,
             experiment.curiosity
             and curiosity.init(curiosity_key, spec, _scheduled(experiment.curiosity, plan)),
-            loop.log_rewards,
+            loop.symlog_rewards,
         )
 
     def transform_rewards(self, transitions: Transition) -> Transition:
         """Apply the fixed transform, which demonstrations get too."""
-        if not self.log_rewards:
+        if not self.symlog_rewards:
             return transitions
         reward = transitions.reward
         return transitions.replace(reward=jnp.sign(reward) * jnp.log1p(jnp.abs(reward)))

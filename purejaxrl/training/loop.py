@@ -13,7 +13,7 @@ from purejaxrl.core.spec import PyTree, random_action
 from purejaxrl.core.transition import Batch, Transition
 from purejaxrl.core.trees import reset_where, take, zeros_like
 from purejaxrl.envs.adapter import EnvState
-from purejaxrl.training.evaluation import decision_shapes, episode_returns
+from purejaxrl.training.evaluation import decision_shapes, mean_return
 from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.learner import Learner
 from purejaxrl.training.memory import Memory, new_memory
@@ -61,19 +61,22 @@ def advance(experiment: Experiment, state: RunState, iterations: int | jax.Array
     return _repeat(iterations, lambda state: _iterate(experiment, state, True), state)
 
 
-def report(experiment: Experiment, state: RunState) -> tuple[RunState, Metrics]:
-    """Evaluate, and hand over the means since the last report. Training is not affected."""
+def report(
+    experiment: Experiment, state: RunState, final: bool | jax.Array = False
+) -> tuple[RunState, Metrics]:
+    """Evaluate, and hand over the means since the last report. Training is not affected.
+
+    With `final`, it plays the episodes of `final_return`, but only as many at a time as otherwise.
+    """
     params = jax.tree.leaves(getattr(state.learner.actor.state, "params", ()))
     state = _note_divergence(state, jnp.asarray([jnp.sum(leaf) for leaf in params]))
-    key = jax.random.fold_in(state.evaluation_key, state.iteration)
-    score = _score(experiment, state, key, experiment.evaluation.episodes)
+    score = _score(experiment, state, final, at_once=experiment.evaluation.episodes)
     return state.replace(tally=state.tally.cleared()), state.tally.means() | {"eval_return": score}
 
 
 def final_return(experiment: Experiment, state: RunState) -> jax.Array:
     """Score the policy on episodes that no report has used."""
-    key = jax.random.fold_in(state.evaluation_key, 0)
-    return _score(experiment, state, key, experiment.evaluation.final_episodes)
+    return _score(experiment, state, True, at_once=experiment.evaluation.final_episodes)
 
 
 def learn(
@@ -181,10 +184,16 @@ def _learn(experiment: Experiment, state: RunState, count: int) -> tuple[RunStat
     return state.replace(learner=learner, memory=memory, key=kept), metrics
 
 
-def _score(experiment: Experiment, state: RunState, key: jax.Array, episodes: int) -> jax.Array:
+def _score(
+    experiment: Experiment, state: RunState, final: bool | jax.Array, *, at_once: int
+) -> jax.Array:
     """A diverged policy still picks some action, but its score would mean nothing."""
-    returns = episode_returns(state.learner.actor, experiment.env, key, episodes)
-    return jnp.where(state.diverged_at == NOT_DIVERGED, returns.mean(), jnp.nan)
+    config = experiment.evaluation
+    key = jax.random.fold_in(state.evaluation_key, (1 - final) * state.iteration)
+    # Arithmetic, unlike `where`, leaves the count static when `final` is.
+    episodes = final * config.final_episodes + (1 - final) * config.episodes
+    score = mean_return(state.learner.actor, experiment.env, key, episodes, at_once=at_once)
+    return jnp.where(state.diverged_at == NOT_DIVERGED, score, jnp.nan)
 
 
 def _note_divergence(state: RunState, values: jax.Array) -> RunState:

@@ -10,15 +10,13 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-import jax
-
 from purejaxrl.agents import curiosity as curiosity_module
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import Spec
 from purejaxrl.core.transition import Transition, checked_batch
 from purejaxrl.envs.adapter import Env
 from purejaxrl.envs.make import EnvSource, env_ids, make_env, with_options
-from purejaxrl.networks.torso import is_image
+from purejaxrl.networks.torso import has_image
 from purejaxrl.training import keys
 from purejaxrl.training.config import EvaluationConfig, LoopConfig, MemoryConfig
 from purejaxrl.training.experiment import Experiment
@@ -127,7 +125,7 @@ def _tuned(asked: Experiment) -> dict[str, Any]:
         "default": True,
         "on_policy": on_policy,
         "continuous": not spec.num_actions,
-        "images": any(is_image(array.shape) for array in jax.tree.leaves(spec.observation)),
+        "images": has_image(spec),
         "recurrent": recurrent,
         env: usual,
         f"{env}+recurrent": recurrent,

@@ -9,6 +9,7 @@ import pytest
 from gymnax.environments import environment, spaces
 
 import purejaxrl as rl
+from purejaxrl.runs import program
 from purejaxrl.training.plan import make_plan
 from tests import tiny_envs as envs
 from tests.agents import layout
@@ -85,7 +86,7 @@ def test_overlapping_rollouts_carry_the_next_action_across_their_boundary():
 
 def normalized(count):
     both = {"loop__normalize_observations": True, "loop__normalize_rewards": True}
-    return rollouts(loop__log_rewards=True, evaluation__count=count, **both)
+    return rollouts(loop__symlog_rewards=True, evaluation__count=count, **both)
 
 
 def test_normalisers_follow_the_training_steps_alone():
@@ -147,7 +148,7 @@ def test_priorities_are_fed_back_and_their_correction_ends_complete(replayed):
 
 def test_demonstrations_come_first_and_are_never_overwritten():
     settings = REPLAY | {"agent.demonstrations": True, "loop.pretrain_updates": 5}
-    settings |= {"memory.capacity": 8, "loop.log_rewards": True, "loop.warmup_steps": "auto"}
+    settings |= {"memory.capacity": 8, "loop.symlog_rewards": True, "loop.warmup_steps": "auto"}
     settings |= {"loop.updates": 1, "loop.normalize_observations": True}
     demos = cue_demonstrations()
     demos = jax.tree.map(lambda x: np.concatenate([x] * 10), demos.replace(reward=7 * demos.reward))
@@ -181,6 +182,21 @@ def test_evaluation_does_not_explore_or_favour_short_episodes():
     result = trained(untuned(spy, env, ROLLOUTS | {"evaluation.final_episodes": 4000}))
     assert result.final_return == pytest.approx(50.5, abs=3)
     assert len(set(result.returns)) > 1
+
+
+@pytest.mark.parametrize("as_accelerator", [False, True])
+def test_final_episodes_are_the_same_however_many_are_played_at_once(as_accelerator, monkeypatch):
+    monkeypatch.setattr(program, "_worth_a_wide_evaluation", lambda: as_accelerator)
+    env = envs.Tiny(_short_or_long, spaces.Discrete(2)), environment.EnvParams(100)
+    counts = {"evaluation.episodes": 8, "evaluation.final_episodes": 45}
+    experiment = untuned(spy, env, ROLLOUTS | counts)
+    scores = rl.run(experiment, seeds=4, progress=False).final_returns
+    all_at_once = [rl.train(experiment, jax.random.key(seed)).final_return for seed in range(4)]
+    np.testing.assert_allclose(scores, all_at_once, rtol=1e-6)
+    # An episode returns 1 or 100, so a mean of 45 tells how many were long.
+    long = (scores - 1) * 45 / 99
+    np.testing.assert_allclose(long, long.round(), atol=1e-4)
+    assert len(set(scores)) > 1
 
 
 def test_periodic_events_need_not_fall_on_an_iteration():
