@@ -15,6 +15,7 @@ from purejaxrl.core.settings import coerce
 from purejaxrl.envs import playground
 from purejaxrl.envs.adapter import Definition, Env, Origin
 from purejaxrl.envs.fingerprint import fingerprint
+from purejaxrl.envs.quirks import changed_params
 from purejaxrl.envs.spaces import describe
 
 _SCALARS = (bool, int, float, str)
@@ -77,7 +78,7 @@ def with_options(env: Env, options: dict[str, Any]) -> Env:
         return env
     fields = {field.name for field in dataclasses.fields(env.params)}
     if any(isinstance(x, jax.core.Tracer) for x in options.values()) and options.keys() <= fields:
-        params = dataclasses.replace(env.params, **options)
+        params = changed_params(env.params, options, given=env._origin.options | options)
         with jax.ensure_compile_time_eval():
             changed = dataclasses.replace(env._origin.params, **options)
             bounds = vars(env._definition.inner.action_space(changed)).values()
@@ -145,7 +146,7 @@ def _with_fields(params: Any, options: dict[str, Any], known: list[str]) -> Any:
     for key in options.keys() - set(fields):
         raise unknown_name("environment option", key, known + fields)
     changes = {key: _like(key, getattr(params, key), value) for key, value in options.items()}
-    params = dataclasses.replace(params, **changes)
+    params = changed_params(params, changes, given=changes)
     limit = params.max_steps_in_episode
     if not isinstance(limit, jax.core.Tracer) and limit < 1:
         raise UsageError(f"env.max_steps_in_episode must be at least 1, not {limit}.")
