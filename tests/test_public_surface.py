@@ -11,6 +11,7 @@ import types
 from pathlib import Path
 
 import click
+import jax
 
 import purejaxrl
 from purejaxrl import agents
@@ -19,7 +20,8 @@ from purejaxrl.core.settings import Settings, declared_settings
 from purejaxrl.training import config
 
 PINNED = Path(__file__).with_name("public_surface.txt")
-MODULES = ["", ".buffers", ".data", ".deadend", *(f".agents.{name}" for name in agents.__all__)]
+MODULES = ["", ".buffers", ".data", ".deadend", ".envs.lifegate"]
+MODULES += [f".agents.{name}" for name in agents.__all__]
 
 
 def parameters(name, function):
@@ -75,8 +77,17 @@ def surface():
         module = importlib.import_module(f"purejaxrl{path}")
         for key in module.__all__:
             name, value = f"rl{path}.{key}", getattr(module, key)
-            lines.update((members if isinstance(value, type) else parameters)(name, value))
+            describe = members if isinstance(value, type) else parameters
+            lines.update(describe(name, value) if callable(value) else [name])
     return sorted(lines)
+
+
+def test_the_names_that_only_returned_values_carry():
+    env = purejaxrl.make_env("CartPole-v1")
+    array = env.spec.observation
+    assert (array.shape, array.dtype, bool(array.categories)) == ((4,), "float32", False)
+    assert env.reset(jax.random.key(0)).observation.shape == (4,)
+    assert isinstance(agents.dqn.Config().traits, purejaxrl.Traits)
 
 
 def test_the_surface_is_the_pinned_one():

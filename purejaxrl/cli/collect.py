@@ -56,7 +56,7 @@ def collect(
     options: dict[str, Any],
     overwrite: bool,
 ) -> None:
-    """Record episodes of a random or a trained policy in a trajectory file.
+    """Record a random or trained policy in a trajectory file.
 
     ENV is a name from `purejaxrl list`, or module:function. The file can go straight into
     `train dqfd --demos`, `deadend fit` and `data`.
@@ -68,7 +68,7 @@ def collect(
     from rich.progress import Progress
 
     from purejaxrl import data
-    from purejaxrl.data._files import checked_destination
+    from purejaxrl.core.files import checked_destination
     from purejaxrl.data._writing import SUFFIXES
     from purejaxrl.envs.make import make_env
     from purejaxrl.runs.collect import collect as record

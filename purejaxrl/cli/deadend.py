@@ -28,7 +28,7 @@ def _threshold_options(red: str, yellow: str) -> Callable[[Any], Any]:
 
 @click.group()
 def deadend() -> None:
-    """Find the states from which a bad outcome can no longer be avoided.
+    """Find states from which a bad outcome cannot be avoided.
 
     This is a research tool, not for clinical decisions.
     """

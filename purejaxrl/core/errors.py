@@ -13,8 +13,23 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     by_lower_case = {option.lower(): option for option in known}
     wanted = str(name).lower()
     same_ending = [option for option in by_lower_case if option.endswith(f".{wanted}")]
-    nearest = same_ending or difflib.get_close_matches(wanted, by_lower_case, n=1, cutoff=0.6)
+    abbreviated = [option for option in by_lower_case if _initials(option) == _last_part(wanted)]
+    nearest = (
+        same_ending
+        or abbreviated
+        or difflib.get_close_matches(wanted, by_lower_case, n=1, cutoff=0.6)
+    )
     if nearest:
         return UsageError(f"Unknown {kind} {name!r}. Did you mean {by_lower_case[nearest[0]]!r}?")
     options = ", ".join(by_lower_case.values()) or "(there are none)"
     return UsageError(f"Unknown {kind} {name!r}. Choose from: {options}.")
+
+
+def _last_part(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def _initials(key: str) -> str | None:
+    """Return "lr" for "agent.learning_rate"."""
+    words = _last_part(key).split("_")
+    return "".join(word[:1] for word in words) if len(words) > 1 else None

@@ -121,6 +121,8 @@ def coerce(name: str, kind: Any, value: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if typing.get_origin(options[0]) is tuple:
+        if isinstance(value, str) and "," in value:
+            raise UsageError(f"{name} takes a list in brackets, as in [64,64], not {value!r}.")
         values = value if isinstance(value, list | tuple) else [value]
         return tuple(coerce(name, typing.get_args(options[0])[0], item) for item in values)
     is_number = isinstance(value, int | float) and not isinstance(value, bool)

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from purejaxrl.core.files import checked_destination, replacing
 from purejaxrl.core.text import safe_cell
 from purejaxrl.data._assembly import CONTINUOUS
 from purejaxrl.data._dataset import Dataset, written_steps
-from purejaxrl.data._files import checked_destination, replacing
 from purejaxrl.data._table import FORMAT, FORMAT_KEY
 
 SUFFIXES = (".csv", ".tsv", ".parquet", ".npz")

@@ -12,12 +12,12 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from purejaxrl.core.errors import UsageError, unknown_name
+from purejaxrl.core.files import checked_destination
 from purejaxrl.core.settings import declared_settings
 from purejaxrl.core.transition import Transition
 from purejaxrl.core.trees import take
 from purejaxrl.data import Dataset
 from purejaxrl.data._assembly import NO_ACTION
-from purejaxrl.data._files import checked_destination
 from purejaxrl.deadend import _doubts, _storage
 from purejaxrl.deadend._config import NAMES, Config, changed
 from purejaxrl.deadend._encoder import Steps, train_encoder

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from purejaxrl.core.errors import UsageError, unknown_name
+from purejaxrl.core.files import checked_destination, replacing
 from purejaxrl.core.text import safe_cell
 from purejaxrl.data import Dataset
 from purejaxrl.data._assembly import NO_ACTION
-from purejaxrl.data._files import checked_destination, replacing
 from purejaxrl.deadend._config import Config, changed
 from purejaxrl.deadend._model import Model
 from purejaxrl.deadend._sources import FLAG_OPTIONS, read_to_flag, warn

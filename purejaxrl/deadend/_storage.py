@@ -13,7 +13,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.data._files import replacing
+from purejaxrl.core.files import replacing
 from purejaxrl.deadend._config import SIDES, Config, changed
 from purejaxrl.deadend._features import Features
 from purejaxrl.deadend._model import Model

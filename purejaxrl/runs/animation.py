@@ -9,12 +9,12 @@ import jax
 from PIL import Image, ImageDraw
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.files import write_whole
 from purejaxrl.core.spec import PyTree
 from purejaxrl.core.transition import Transition
 from purejaxrl.envs.adapter import Env, EnvState
 from purejaxrl.runs.collect import fresh_key
 from purejaxrl.runs.drawing import drawer
-from purejaxrl.runs.files import write_whole
 from purejaxrl.runs.policy import Policy
 
 _MOST_FRAMES = 500

@@ -20,6 +20,7 @@ import jax
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.files import check_format
 from purejaxrl.runs import hosts
 from purejaxrl.runs.cohorts import Cohort
 from purejaxrl.runs.folder import CHECKPOINTS, METRICS, sync, writing
@@ -222,11 +223,7 @@ def _numbered(root: Path) -> list[Path]:
 
 def _manifest(path: Path) -> dict[str, Any]:
     manifest = json.loads((path / _MANIFEST).read_text(encoding="utf-8"))
-    if manifest["format"] > FORMAT:
-        raise UsageError(
-            f"{path} has format {manifest['format']}, and this version reads up to {FORMAT}. "
-            "Upgrade purejaxrl."
-        )
+    check_format(path, manifest["format"], FORMAT)
     return manifest
 
 

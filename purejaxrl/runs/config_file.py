@@ -12,8 +12,8 @@ from typing import Any
 import tomli_w
 
 from purejaxrl.core.errors import UsageError, unknown_name
+from purejaxrl.core.files import check_format, is_placeholder
 from purejaxrl.core.settings import AUTO, coerce
-from purejaxrl.runs.files import check_format, is_placeholder
 from purejaxrl.runs.job import Job, make_job
 from purejaxrl.runs.records import FORMAT
 from purejaxrl.training import keys, presets

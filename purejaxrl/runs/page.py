@@ -15,8 +15,8 @@ import jinja2
 from matplotlib.figure import Figure
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.files import write_whole
 from purejaxrl.runs import plots
-from purejaxrl.runs.files import write_whole
 
 __all__ = ["TEMPLATES", "Image", "check_destination", "embed", "render", "write"]
 

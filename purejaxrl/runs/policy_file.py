@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.runs.files import check_format, write_whole
+from purejaxrl.core.files import check_format, write_whole
 from purejaxrl.runs.hosts import is_key
 
 FORMAT = 1

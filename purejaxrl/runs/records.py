@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.runs.files import check_format
+from purejaxrl.core.files import check_format
 
 __all__ = ["Point", "Record", "describe", "for_json", "read", "value_text"]
 

@@ -12,12 +12,12 @@ import jax
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.files import is_placeholder
 from purejaxrl.core.settings import AUTO
 from purejaxrl.envs.adapter import Env
 from purejaxrl.envs.make import make_env
 from purejaxrl.runs import config_file, records
 from purejaxrl.runs.collect import fresh_key
-from purejaxrl.runs.files import is_placeholder
 from purejaxrl.runs.policy import Policy
 from purejaxrl.runs.statistics import interquartile_mean
 from purejaxrl.training.evaluation import episode_returns

@@ -12,7 +12,7 @@ class LoopConfig(Settings):
     rollout_steps: int = setting(1, "Steps of each environment in an iteration.", low=1)
     updates: int = setting(1, "Updates from replay in an iteration.", low=1)
     warmup_steps: int | None = setting(
-        None, "Random steps before the first update. auto: 5% of the run.", low=0
+        None, "Random steps before the first update. auto: 5% of the run, or 0 with demos.", low=0
     )
     pretrain_updates: int = setting(2000, "Updates on the demonstrations alone, first.", low=0)
     normalize_observations: bool = setting(False, "Standardise them by running moments.")

@@ -22,14 +22,14 @@ class Result(struct.PyTreeNode):
         returns: [evaluations]: the mean return without exploration. NaN once diverged.
         final_return: The same for the final policy, over `evaluation.final_episodes` fresh ones.
         metrics: [evaluations] each: `train_return` and the agent's, averaged in between.
-        diverged_at: The environment step at which a loss stopped being finite, or NaN.
+        diverged_at_step: The environment step at which a loss stopped being finite, or NaN.
         steps: The environment steps taken at each evaluation.
     """
 
     returns: jax.Array
     final_return: jax.Array
     metrics: Metrics
-    diverged_at: jax.Array
+    diverged_at_step: jax.Array
     _actor: Actor
     _config: Any
     steps: tuple[int, ...] = struct.field(pytree_node=False)
@@ -66,7 +66,7 @@ def _train(experiment: Experiment, key: jax.Array) -> Result:
         returns=metrics.pop("eval_return"),
         final_return=loop.final_return(experiment, state),
         metrics=metrics,
-        diverged_at=jnp.where(state.diverged_at == loop.NOT_DIVERGED, jnp.nan, step),
+        diverged_at_step=jnp.where(state.diverged_at == loop.NOT_DIVERGED, jnp.nan, step),
         _actor=state.learner.actor,
         _config=experiment.agent,
         steps=tuple(point * plan.steps_per_iteration for point in plan.evaluate_at),

@@ -44,6 +44,10 @@ def test_conv_equals_flax():
     assert_same_values_and_gradients(Conv(5), plain, normal(3, 6, 7, 2))
 
 
+def test_one_size_stands_for_one_layer():
+    assert rl.Torso(hidden_sizes=64, channels=[8]) == rl.Torso(hidden_sizes=(64,), channels=(8,))
+
+
 class PlainTorso(nn.Module):
     @nn.compact
     def __call__(self, observation):

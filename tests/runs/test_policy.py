@@ -136,7 +136,7 @@ def test_a_recurrent_policy_follows_the_agent_and_needs_its_carry(tmp_path):
 def test_a_result_gives_the_policy_of_the_chosen_run():
     runs = [hand_agent.policy(DISCRETE, slope, gamma=abs(slope) / 4) for slope in (1.0, -2.0)]
     actors = jax.tree.map(lambda *x: jnp.stack(x), *((p._actor(), p._config) for p in runs))
-    fields = {"returns": None, "metrics": {}, "diverged_at": None, "steps": ()}
+    fields = {"returns": None, "metrics": {}, "diverged_at_step": None, "steps": ()}
     result = rl.Result(final_return=np.zeros(2), _actor=actors[0], _config=actors[1], **fields)
     second = rl.Policy.from_result(result, 1)
     np.testing.assert_array_equal(second(SEEN), SEEN[:, -1] < 0)

@@ -62,12 +62,12 @@ def test_results_hold_the_means_between_evaluations():
     assert result.state.updates == result.state.config.schedule_updates == 20
     assert result.metrics["loss"].tolist() == [2, 7, 12, 17]
     assert result.returns.tolist() == result.metrics["train_return"].tolist() == [3] * 4
-    assert result.final_return == 3 and np.isnan(result.diverged_at)
+    assert result.final_return == 3 and np.isnan(result.diverged_at_step)
 
 
 def test_a_diverged_run_says_when_and_has_no_score():
     result = rollouts(agent__fails_at=11.0)
-    assert result.diverged_at == 12 * 8 and np.isnan(result.final_return)
+    assert result.diverged_at_step == 12 * 8 and np.isnan(result.final_return)
     np.testing.assert_array_equal(result.returns, [3, 3, np.nan, np.nan])
 
 

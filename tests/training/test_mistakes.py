@@ -31,6 +31,8 @@ def test_wrong_agent_or_environment(agent, env, message):
     ("agent", "settings", "message"),
     [
         ("dqn", {"agent.learning_rat": 0.1}, "Did you mean 'agent.learning_rate'"),
+        ("dqn", {"agent.lr": 0.1}, "Did you mean 'agent.learning_rate'"),
+        ("dqn", {"agent.network.hidden_sizes": "64,64"}, r"in brackets, as in \[64,64\]"),
         ("dqn", {"gamma": 0.9}, "Did you mean 'agent.gamma'"),
         ("dqn", {"agent.n_step": 3}, "Did you mean 'memory.n_step'"),
         ("dqn", {"env.max_steps": 3}, "max_steps_in_episode"),

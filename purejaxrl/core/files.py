@@ -1,10 +1,11 @@
-"""Files that appear whole or not at all."""
+"""What the readers and writers of files share. This module imports nothing heavy."""
 
 import contextlib
 import os
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from purejaxrl.core.errors import UsageError
 
@@ -45,3 +46,25 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Write a file where the user asked for it, whole or not at all."""
+    with replacing(path) as partial, open(partial, "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def check_format(path: Path, version: int, newest: int) -> None:
+    """Refuse a file that a later version wrote."""
+    if version > newest:
+        raise UsageError(
+            f"{path} has format {version}, and this version reads up to {newest}. "
+            "Upgrade purejaxrl."
+        )
+
+
+def is_placeholder(value: Any) -> bool:
+    """Tell whether a stored value is only the `<name>` of an object that text cannot hold."""
+    return isinstance(value, str) and value.startswith("<") and value.endswith(">")
