@@ -9,6 +9,7 @@ from purejaxrl.core.spec import PyTree, Spec, blank_observation
 from purejaxrl.core.trees import zeros_like
 from purejaxrl.envs.adapter import Env
 from purejaxrl.training.learner import Actor
+from purejaxrl.training.philox import fold_in
 
 
 def decision_shapes(actor: Actor, spec: Spec, rows: int, key: jax.Array) -> tuple[Any, Any, Any]:
@@ -45,9 +46,10 @@ def episode_returns(
 
     They are numbered from `first`, and an environment's keys depend only on `key` and its number.
     """
-    fold_each = jax.vmap(jax.random.fold_in, (0, None))
-    own = jax.vmap(jax.random.fold_in, (None, 0))(key, first + jnp.arange(episodes))
-    reset_keys, step_keys, act_keys = jax.vmap(lambda k: jax.random.split(k, 3), out_axes=1)(own)
+    own = jax.vmap(fold_in, (None, 0))(key, first + jnp.arange(episodes))
+
+    def keys_at(time: int | jax.Array) -> jax.Array:
+        return jax.vmap(fold_in, (0, None))(own, time)
 
     def unfinished(loop: tuple[Any, ...]) -> jax.Array:
         time, running, *_ = loop
@@ -55,9 +57,9 @@ def episode_returns(
 
     def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
         time, running, returns, envs, carry = loop
-        act_key = jax.random.fold_in(act_keys[0], time)
+        act_key = keys_at(2 * time + 1)[0]
         action, carry, _ = actor.act(envs.observation, act_key, carry, explore=False)
-        envs, moved = jax.vmap(env.step)(fold_each(step_keys, time), envs, action)
+        envs, moved = jax.vmap(env.step)(keys_at(2 * time + 2), envs, action)
         returns += jnp.where(running, moved.reward, 0.0)
         return time + 1, running & ~moved.done, returns, envs, carry
 
@@ -65,7 +67,7 @@ def episode_returns(
         jnp.zeros((), jnp.int32),
         jnp.ones(episodes, bool),
         jnp.zeros(episodes, jnp.float32),
-        jax.vmap(env.reset)(reset_keys),
+        jax.vmap(env.reset)(keys_at(0)),
         blank_carry(actor, env.spec, episodes, key),
     )
     return jax.lax.while_loop(unfinished, step, start)[2]

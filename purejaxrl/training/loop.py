@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.flatten_util import ravel_pytree
 
 from purejaxrl.core.agent import PRIORITY, Metrics
 from purejaxrl.core.errors import UsageError
@@ -17,7 +18,7 @@ from purejaxrl.training.evaluation import decision_shapes, mean_return
 from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.learner import Learner
 from purejaxrl.training.memory import Memory, new_memory
-from purejaxrl.training.philox import cheap_key
+from purejaxrl.training.philox import cheap_key, fold_in
 from purejaxrl.training.plan import make_plan
 from purejaxrl.training.tally import Tally
 
@@ -68,8 +69,8 @@ def report(
 
     With `final`, it plays the episodes of `final_return`, but only as many at a time as otherwise.
     """
-    params = jax.tree.leaves(getattr(state.learner.actor.state, "params", ()))
-    state = _note_divergence(state, jnp.asarray([jnp.sum(leaf) for leaf in params]))
+    params = getattr(state.learner.actor.state, "params", ())
+    state = _note_divergence(state, ravel_pytree(params)[0])
     score = _score(experiment, state, final, at_once=experiment.evaluation.episodes)
     return state.replace(tally=state.tally.cleared()), state.tally.means() | {"eval_return": score}
 
@@ -189,7 +190,7 @@ def _score(
 ) -> jax.Array:
     """A diverged policy still picks some action, but its score would mean nothing."""
     config = experiment.evaluation
-    key = jax.random.fold_in(state.evaluation_key, (1 - final) * state.iteration)
+    key = fold_in(state.evaluation_key, (1 - final) * state.iteration)
     # Arithmetic, unlike `where`, leaves the count static when `final` is.
     episodes = final * config.final_episodes + (1 - final) * config.episodes
     score = mean_return(state.learner.actor, experiment.env, key, episodes, at_once=at_once)

@@ -17,6 +17,16 @@ def cheap_key(key: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=impl)
 
 
+def fold_in(key: jax.Array, data: int | jax.Array) -> jax.Array:
+    """`jax.random.fold_in` as one kernel.
+
+    Without the barriers, XLA hoists each round's key out of a loop as a kernel of its own, and
+    repeats the whole hash for every round of the next.
+    """
+    apart = jax.lax.optimization_barrier
+    return apart(jax.random.fold_in(*apart((key, data))))
+
+
 def _high_word(x: jax.Array, y: jax.Array) -> jax.Array:
     with jax.enable_x64():
         return ((jnp.uint64(x) * jnp.uint64(y)) >> 32).astype(jnp.uint32)
