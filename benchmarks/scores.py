@@ -136,7 +136,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("rows", nargs="*", metavar="AGENT/ENV", help="* matches any text")
-    parser.add_argument("--seeds", type=int, help="by default 8, and 3 for MinAtar and Playground")
+    parser.add_argument("--seeds", type=int, help="by default 8, and 4 for MinAtar and Playground")
     parser.add_argument("--docs-only", action="store_true", help="train nothing")
     args = parser.parse_args()
     prepare_jax(runs=8)
@@ -146,7 +146,7 @@ def main() -> None:
         chosen += fnmatch.filter(known, pattern) or parser.error(f"no row matches {pattern!r}")
     for row in [] if args.docs_only else chosen:
         try:
-            measure(row, args.seeds or (3 if row.endswith(("MinAtar", "playground")) else 8))
+            measure(row, args.seeds or (4 if row.endswith(("MinAtar", "playground")) else 8))
         except rl.UsageError as error:  # Such as an optional extra that is not installed.
             print(f"Skipping {row}: {error}")
     write_docs()

@@ -48,9 +48,9 @@ def workloads(args: argparse.Namespace) -> Figures:
     for name in WORKLOADS:
         yield from in_turns(
             {
-                f"{name}/ours": ours("run", name, *FIVE_TIMES),
-                f"{name}/rejax": rejax(name, *FIVE_TIMES),
-                f"{name}/rejax-split": rejax(name, *FIVE_TIMES, "--split"),
+                f"{name}/ours": ours("run", name),
+                f"{name}/rejax": rejax(name),
+                f"{name}/rejax-split": rejax(name, "--split"),
             }
         )
 
