@@ -1,6 +1,7 @@
 """From a name, a function or an object to an `Env`."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +16,7 @@ from purejaxrl.core.settings import coerce
 from purejaxrl.envs import playground
 from purejaxrl.envs.adapter import Definition, Env, Origin
 from purejaxrl.envs.fingerprint import fingerprint
-from purejaxrl.envs.quirks import changed_params
+from purejaxrl.envs.quirks import check_effect, has_effect, make_gymnax
 from purejaxrl.envs.spaces import describe
 
 _SCALARS = (bool, int, float, str)
@@ -52,6 +53,7 @@ def make_env(id: EnvSource, /, **options: Any) -> Env:
 
 def _make(id: EnvSource, options: dict[str, Any]) -> tuple[str, Any, Any]:
     name, factory, arguments = _resolve(id)
+    check_effect(name, options)
     given = {
         key: _like(key, arguments[key], value) for key, value in options.items() if key in arguments
     }
@@ -67,7 +69,11 @@ def env_options(env: Env) -> dict[str, Any]:
     options = dict(env._origin.options)
     for field in dataclasses.fields(env.params):
         now, before = (getattr(params, field.name) for params in (env.params, env._origin.params))
-        if isinstance(now, jax.core.Tracer) or fingerprint(now) != fingerprint(before):
+        if isinstance(now, jax.core.Tracer):
+            if has_effect(env._origin.id, field.name):
+                options[field.name] = now
+        elif fingerprint(now) != fingerprint(before):
+            check_effect(env._origin.id, [field.name])
             options[field.name] = now
     return options
 
@@ -78,7 +84,8 @@ def with_options(env: Env, options: dict[str, Any]) -> Env:
         return env
     fields = {field.name for field in dataclasses.fields(env.params)}
     if any(isinstance(x, jax.core.Tracer) for x in options.values()) and options.keys() <= fields:
-        params = changed_params(env.params, options, given=env._origin.options | options)
+        check_effect(env._origin.id, options)
+        params = dataclasses.replace(env.params, **options)
         with jax.ensure_compile_time_eval():
             changed = dataclasses.replace(env._origin.params, **options)
             bounds = vars(env._definition.inner.action_space(changed)).values()
@@ -111,10 +118,8 @@ def _resolve(source: EnvSource) -> tuple[str, Factory, dict[str, Any]]:
         return source, factory, _arguments(factory)
     if source not in env_ids():
         raise unknown_name("environment", source, env_ids())
-    import gymnax
-
-    constructor = type(gymnax.make(source)[0])
-    return source, lambda **given: gymnax.make(source, **given), _arguments(constructor)
+    constructor = type(make_gymnax(source)[0])
+    return source, functools.partial(make_gymnax, source), _arguments(constructor)
 
 
 def _arguments(function: Any) -> dict[str, Any]:
@@ -146,7 +151,7 @@ def _with_fields(params: Any, options: dict[str, Any], known: list[str]) -> Any:
     for key in options.keys() - set(fields):
         raise unknown_name("environment option", key, known + fields)
     changes = {key: _like(key, getattr(params, key), value) for key, value in options.items()}
-    params = changed_params(params, changes, given=changes)
+    params = dataclasses.replace(params, **changes)
     limit = params.max_steps_in_episode
     if not isinstance(limit, jax.core.Tracer) and limit < 1:
         raise UsageError(f"env.max_steps_in_episode must be at least 1, not {limit}.")

@@ -1,32 +1,38 @@
 """Parameters of gymnax 1.1 that would not do what their names say."""
 
-import dataclasses
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Any
 
 from purejaxrl.core.errors import UsageError
 
-# By the module that defines the parameters.
-_UNREAD = {
-    "gymnax.environments.classic_control.acrobot": ("link_length_2",),
-    "gymnax.environments.minatar.asterix": ("shot_cool_down",),
-    "gymnax.environments.minatar.seaquest": ("ramp_interval", "enemy_move_interval"),
+_NEVER_READ = "gymnax never reads it"
+_WITHOUT_EFFECT = {
+    ("CartPole-v1", "total_mass"): "it follows from env.masscart and env.masspole",
+    ("CartPole-v1", "polemass_length"): "it follows from env.masspole and env.length",
+    ("Acrobot-v1", "link_length_2"): _NEVER_READ,
+    ("Asterix-MinAtar", "shot_cool_down"): _NEVER_READ,
+    ("Seaquest-MinAtar", "ramp_interval"): _NEVER_READ,
+    ("Seaquest-MinAtar", "enemy_move_interval"): _NEVER_READ,
 }
-_CARTPOLE = "gymnax.environments.classic_control.cartpole"
 
 
-def changed_params(params: Any, changes: dict[str, Any], given: Collection[str]) -> Any:
-    """Replace some parameters, and those that follow from them unless they were `given` too."""
-    home = type(params).__module__
-    for key in changes.keys() & _UNREAD.get(home, ()):
-        raise UsageError(f"env.{key} would have no effect: gymnax never reads it.")
-    params = dataclasses.replace(params, **changes)
-    if home != _CARTPOLE:
-        return params
-    if "masscart" in given and "total_mass" in given:
-        raise UsageError("env.masscart has no effect beside env.total_mass. Give one of them.")
-    if changes.keys() & {"masscart", "masspole"} and "total_mass" not in given:
-        params = params.replace(total_mass=params.masscart + params.masspole)
-    if changes.keys() & {"masspole", "length"} and "polemass_length" not in given:
-        params = params.replace(polemass_length=params.masspole * params.length)
-    return params
+def has_effect(name: str, key: str) -> bool:
+    """Tell whether the environment `name` reads a parameter."""
+    return (name, key) not in _WITHOUT_EFFECT
+
+
+def check_effect(name: str, keys: Iterable[str]) -> None:
+    """Refuse options of the environment `name` that would be ignored."""
+    for key in keys:
+        if reason := _WITHOUT_EFFECT.get((name, key)):
+            raise UsageError(f"env.{key} would have no effect: {reason}.")
+
+
+def make_gymnax(name: str, **arguments: Any) -> tuple[Any, Any]:
+    """`gymnax.make`, with a CartPole whose physics follow its masses and its length."""
+    import gymnax  # Slow to import.
+
+    from purejaxrl.envs.cartpole import CartPole
+
+    env, params = gymnax.make(name, **arguments)
+    return CartPole() if name == "CartPole-v1" else env, params

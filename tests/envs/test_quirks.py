@@ -34,15 +34,27 @@ def test_cartpole_follows_its_masses_and_length(name):
 
 
 def test_a_later_change_keeps_the_earlier_one():
-    first = rl.preset("dqn", "CartPole-v1", settings={"env.masspole": 0.7})
-    second = first.with_settings({"env.masscart": 3.0})
-    np.testing.assert_allclose(speeds_after_a_push(second.env), by_barto(3.0, 0.7), rtol=1e-5)
+    def changed_twice(masspole):
+        first = rl.preset("dqn", "CartPole-v1").with_settings({"env.masspole": masspole})
+        return speeds_after_a_push(first.with_settings({"env.length": 3.0}).env)
+
+    for function in (changed_twice, jax.jit(changed_twice)):
+        np.testing.assert_allclose(function(0.7), by_barto(1.0, 0.7, 3.0), rtol=1e-5)
+
+
+def test_parameters_replaced_by_hand_count_too():
+    env = rl.make_env("CartPole-v1")
+    longer = env.replace(params=env.params.replace(length=1.0))
+    np.testing.assert_allclose(speeds_after_a_push(longer), by_barto(length=1.0), rtol=1e-5)
+    heavier = env.replace(params=env.params.replace(total_mass=2.0))
+    with pytest.raises(rl.UsageError, match=r"follows from env\.masscart"):
+        rl.run(rl.preset("dqn", heavier))
 
 
 @pytest.mark.parametrize(
     ("env", "options"),
     [
-        ("CartPole-v1", {"masscart": 2.0, "total_mass": 3.0}),
+        ("CartPole-v1", {"total_mass": 3.0}),
         ("Acrobot-v1", {"link_length_2": 2.0}),
         ("Asterix-MinAtar", {"shot_cool_down": 2}),
         ("Seaquest-MinAtar", {"ramp_interval": 2}),
