@@ -27,6 +27,7 @@ def compare(
     rates: Sequence[float],
     *,
     seeds: int = 8,
+    first_seed: int = 0,
     tuning_seeds: int = 2,
 ) -> Arms:
     results = {}
@@ -34,7 +35,7 @@ def compare(
         tuning = rl.run(experiment, seeds=tuning_seeds, seed=TUNING_SEED, sweep={RATE: rates})
         means = np.nan_to_num(tuning.returns.reshape(len(rates), -1).mean(axis=1), nan=-np.inf)
         rate = rates[int(means.argmax())]
-        result = rl.run(experiment.with_settings({RATE: rate}), seeds=seeds)
+        result = rl.run(experiment.with_settings({RATE: rate}), seeds=seeds, seed=first_seed)
         results[label] = {
             "rate": rate,
             "steps": result.steps.tolist(),
@@ -69,9 +70,8 @@ def dqfd() -> Arms:
 
 def curiosity() -> Arms:
     curious = rl.preset("dqn", "DeepSea-bsuite", settings={"env.size": 14}, curiosity=True)
-    return compare(
-        {"dqn + curiosity": curious, "dqn": curious.replace(curiosity=None)}, (1e-3, 3e-3)
-    )
+    arms = {"dqn + curiosity": curious, "dqn": curious.replace(curiosity=None)}
+    return compare(arms, (1e-3, 3e-3), first_seed=100)  # The size was chosen on seeds from 0.
 
 
 def cliffwalk() -> Arms:

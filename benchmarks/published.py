@@ -32,6 +32,10 @@ def record(name: str, key: str, value: Any) -> None:
         os.replace(partial, path)
 
 
+def forget(name: str) -> None:
+    (HERE / "results" / f"{name}.json").unlink()
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], *, text_columns: int = 1) -> str:
     rule = ["---" if index < text_columns else "--:" for index in range(len(header))]
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in (header, rule, *rows))

@@ -16,10 +16,9 @@ from typing import Any
 import published
 
 import purejaxrl as rl
-from purejaxrl.cli.startup import prepare_jax
 
-# Tuning used the seeds from 1000 up.
-FIRST_SEED = 0
+# Tuning uses the seeds from 1000 up, and trying things out those from 0.
+FIRST_SEED = 100
 SCRATCH = published.HERE.parent / "runs" / "scores"
 ALL_FOUR = {"agent.munchausen": True, "memory.prioritized": True, "memory.n_step": 3}
 # Rows beyond the presets themselves, with their settings.
@@ -139,7 +138,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, help="by default 8, and 4 for MinAtar and Playground")
     parser.add_argument("--docs-only", action="store_true", help="train nothing")
     args = parser.parse_args()
-    prepare_jax(runs=8)
+    rl.use_cpu_cores()  # But no cache on disk, as the times include compilation.
     known = row_names()
     chosen = [] if args.rows else [row for row in known if row not in published.load("scores")]
     for pattern in args.rows:

@@ -96,11 +96,12 @@ def prioritized(args: argparse.Namespace) -> Figures:
 def capacity(args: argparse.Namespace) -> Figures:
     """Both buffers are full before learning starts, so that reads really miss the caches."""
     work = {"loop.warmup_steps": max(CAPACITIES), "steps": max(CAPACITIES) + 200_000}
+    seeds = 2 * device()["count"]  # Only under vmap could a write turn into a copy.
     for (kind, options), driver in itertools.product(MEMORIES.items(), ("train", "run")):
         commands = {}
         for size in CAPACITIES:
             settings = BARELY_EVALUATED | work | options | {"memory.capacity": size}
-            command = ours(driver, "dqn-10k", "--seeds", 2, settings=settings)
+            command = ours(driver, "dqn-10k", "--seeds", seeds, settings=settings)
             commands[f"capacity/{kind}/{driver}/{size}"] = command
         yield from in_turns(commands)
 
@@ -119,10 +120,11 @@ def memory(args: argparse.Namespace) -> Figures:
 
 def overhead(args: argparse.Namespace) -> Figures:
     settings = {"steps": 200_000}
-    logged = ("--checkpoint-seconds", 60)
+    seeds = ("--seeds", 4 * device()["count"])  # One cohort, so that both are equally wide.
+    logged = (*seeds, "--checkpoint-seconds", 60)
     return in_turns(
         {
-            "overhead/train": ours("train", "dqn-10k", settings=settings),
+            "overhead/train": ours("train", "dqn-10k", *seeds, settings=settings),
             "overhead/run": ours("run", "dqn-10k", *logged, settings=settings),
         }
     )
@@ -190,6 +192,8 @@ def main() -> None:
         on_cpu = ceiling["backend"] == "cpu"
         name = f"speed-{ceiling['backend']}-jax-{version('jax').rpartition('.')[0]}"
         host = published.machine() if on_cpu else f"{ceiling['device']}; {published.machine()}"
+        if published.load(name).get("machine", {}).get("description", host) != host:
+            published.forget(name)  # One table must not mix two machines.
         published.record(name, "machine", {"description": host, "flops": ceiling["flops"]})
         for section in args.sections or [s for s in SECTIONS if s != "seeds" or not on_cpu]:
             for key, figures in SECTIONS[section](args):

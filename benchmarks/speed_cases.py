@@ -65,14 +65,8 @@ def train(args: argparse.Namespace) -> dict[str, Any]:
     """Bare `rl.train` under `vmap`, with the seeds spread over the devices as `run` has them."""
     experiment = load(args)
     keys = jax.random.split(jax.random.key(0), args.seeds)
-    over_seeds = jax.vmap(lambda one, key: rl.train(one, key).returns, in_axes=(None, 0))
-    mesh, spec = jax.sharding.Mesh(jax.devices(), ("seeds",)), jax.sharding.PartitionSpec
-    spread = jax.shard_map(
-        over_seeds,
-        mesh=mesh,
-        in_specs=(spec(), spec("seeds")),
-        out_specs=spec("seeds"),
-        check_vma=False,
+    spread = measure.over_seeds(
+        lambda one, key: rl.train(one, key).returns, args.seeds, split=True, shared=1
     )
     compiled, compiling = measure.timed(lambda: jax.jit(spread).lower(experiment, keys).compile())
     walls = [seconds(lambda: compiled(experiment, keys)) for _ in measure.turns(args)]
@@ -141,6 +135,7 @@ def matrix_rate(args: argparse.Namespace) -> dict[str, Any]:
         "flops": 2 * size**3 * len(matrices) / best,
         "backend": device.platform,
         "device": device.device_kind,
+        "count": len(matrices),
     }
 
 

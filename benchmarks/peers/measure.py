@@ -1,6 +1,7 @@
 """What the peers' scripts share: their arguments, the clock and the line they print last."""
 
 import argparse
+import functools
 import json
 import math
 import os
@@ -70,19 +71,35 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
-def over_seeds(function: Callable, seeds: int, *, split: bool) -> Callable:
-    """Map `function` over seeds. To split them, call this before JAX's first operation."""
+def share_cores(seeds: int) -> None:
+    """Set the CPU up as purejaxrl does for itself. Call it before JAX's first operation."""
     import jax  # Not at the top: it would count towards Stable-Baselines3's memory.
 
-    if not split:
-        return jax.vmap(function)
     jax.config.update("jax_num_cpu_devices", math.gcd(seeds, len(usable_cores())))
-    devices = jax.devices()[: math.gcd(seeds, jax.device_count())]
-    mesh = jax.sharding.Mesh(devices, ("seeds",))
-    spec = jax.sharding.PartitionSpec("seeds")
-    return jax.shard_map(
-        jax.vmap(function), mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
-    )
+    flags = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_multi_thread_eigen=false".strip()
+
+
+def over_seeds(function: Callable, seeds: int, *, split: bool, shared: int = 0) -> Callable:
+    """Map `function` over seeds, and over devices too. Its first `shared` arguments are common."""
+    import jax
+
+    if seeds == 1 and not shared:  # A batch axis of one hinders XLA.
+        return lambda *rows: jax.tree.map(
+            lambda x: x[None], function(*jax.tree.map(lambda x: x[0], rows))
+        )
+
+    def mapped(*arguments: Any) -> Any:
+        return jax.vmap(functools.partial(function, *arguments[:shared]))(*arguments[shared:])
+
+    def sharded(*arguments: Any) -> Any:
+        mesh = jax.sharding.Mesh(jax.devices()[: math.gcd(seeds, jax.device_count())], ("seeds",))
+        common, rows = jax.sharding.PartitionSpec(), jax.sharding.PartitionSpec("seeds")
+        specs = tuple(common if index < shared else rows for index in range(len(arguments)))
+        spread = jax.shard_map(mapped, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
+        return spread(*arguments)
+
+    return sharded if split else mapped
 
 
 def timed(function: Callable[[], Any]) -> tuple[Any, float]:
@@ -92,7 +109,10 @@ def timed(function: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def peak_bytes() -> int:
-    """The peak resident memory of this process."""
+    """The peak memory in use on an accelerator, or else resident in this process."""
+    jax = sys.modules.get("jax")
+    if jax and jax.default_backend() != "cpu":
+        return sum(device.memory_stats()["peak_bytes_in_use"] for device in jax.local_devices())
     # On Linux ru_maxrss starts from the parent's peak, which would hide a smaller one here.
     status = Path("/proc/self/status")
     if status.exists():

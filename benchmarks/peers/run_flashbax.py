@@ -11,6 +11,8 @@ from cycle import ADDED, CAPACITY, CYCLES, SAMPLED, priorities_from, transitions
 
 def main() -> None:
     args = measure.make_parser(__doc__, workload=False, split=True).parse_args()
+    if args.split:
+        measure.share_cores(args.seeds)
 
     def fill(key):
         batch = transitions(key, CAPACITY)

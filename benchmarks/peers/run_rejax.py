@@ -66,8 +66,10 @@ def make_algorithm(workload: measure.Workload) -> Any:
 
 def main() -> None:
     args = measure.make_parser(__doc__, split=True).parse_args()
-    train = measure.over_seeds(lambda key: algorithm.train(key)[0], args.seeds, split=args.split)
+    if args.split:
+        measure.share_cores(args.seeds)
     algorithm = make_algorithm(args.workload)
+    train = measure.over_seeds(lambda key: algorithm.train(key)[0], args.seeds, split=args.split)
     keys = jax.random.split(jax.random.PRNGKey(0), args.seeds)
     compiled, compile_seconds = measure.timed(lambda: jax.jit(train).lower(keys).compile())
 
