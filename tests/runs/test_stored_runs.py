@@ -30,12 +30,13 @@ def test_a_finished_run_opens():
 
 def test_a_checkpoint_of_one_device_resumes_on_two(tmp_path):
     folder, rows = shutil.copytree(STORED / "checkpointed", tmp_path / "run"), []
-    before = (folder / "metrics.csv").read_bytes()
+    earlier = 1 + (table(folder)["step"] < LAST_STEP).sum()  # With the header.
+    before = (folder / "metrics.csv").read_bytes().splitlines()[:earlier]
     with tiny_run.reused_programs(), pytest.warns(UserWarning, match="began on 1 device"):
         rl.resume(folder, progress=False, checkpoint_seconds=60, callback=rows.append)
     assert rows[0]["step"] == LAST_STEP
     logged, unbroken = table(folder), table(STORED / "finished")
-    assert (folder / "metrics.csv").read_bytes().splitlines()[:29] == before.splitlines()[:29]
+    assert (folder / "metrics.csv").read_bytes().splitlines()[:earlier] == before
     np.testing.assert_array_equal(logged[["run", "step"]], unbroken[["run", "step"]])
     # Each run goes on from its own weights, which the next few updates hardly move.
     after = logged["step"] == LAST_STEP
