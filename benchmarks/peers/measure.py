@@ -86,7 +86,7 @@ def over_seeds(function: Callable, seeds: int, *, split: bool, shared: int = 0) 
 
     if seeds == 1 and not shared:  # A batch axis of one hinders XLA.
         return lambda *rows: jax.tree.map(
-            lambda x: x[None], function(*jax.tree.map(lambda x: x[0], rows))
+            lambda x: jax.numpy.asarray(x)[None], function(*jax.tree.map(lambda x: x[0], rows))
         )
 
     def mapped(*arguments: Any) -> Any:
