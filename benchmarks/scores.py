@@ -10,6 +10,7 @@ import argparse
 import fnmatch
 import shutil
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -72,16 +73,23 @@ def measure(row: str, seeds: int) -> dict[str, Any]:
         "train_seconds": round(parts[1], 2),
         "evaluation_seconds": round(parts[2], 2),
         "machine": published.machine(),
+        "first_seed": FIRST_SEED,
     }
     published.record("scores", row, figures)
     shutil.rmtree(folder)
     return figures
 
 
+def method(found: dict[str, Any]) -> str:
+    return f"with seeds from {found['first_seed']}, on {found['machine']}"
+
+
 def write_docs() -> None:
     from figures import curves_figure, score_cell
 
     results = {row: published.load("scores").get(row) for row in row_names()}
+    methods = Counter(method(found) for found in results.values() if found)
+    marks = {text: "†" * index for index, (text, _) in enumerate(methods.most_common())}
     parts, left = [], dict(sorted(results.items(), key=lambda item: item[0].split("/")[::-1]))
     for suffix, title in GROUPS.items():
         rows = {row: left.pop(row) for row in list(left) if row.split("+")[0].endswith(suffix)}
@@ -99,7 +107,7 @@ def write_docs() -> None:
             )
             cells.append(
                 [
-                    *(env, label, score_cell(found["final_returns"])),
+                    *(env, label + marks[method(found)], score_cell(found["final_returns"])),
                     *(len(found["final_returns"]), f"{found['steps'][-1]:,}"),
                     f"{found['wall_seconds']:.0f}",
                     "" if found["cpu_seconds"] is None else f"{found['cpu_seconds']:.0f}",
@@ -122,8 +130,8 @@ def write_docs() -> None:
             curves_figure(panels, published.DOCS / image)
             text += f"\n\n![Learning curves: {title}]({image.as_posix()})"
         parts.insert(0, text)
-    machines = sorted({found["machine"] for found in results.values() if found})
-    parts.insert(0, f"Measured on {' and on '.join(machines)}.")
+    notes = [f"{mark} Measured {text}.".strip() for text, mark in marks.items()]
+    parts.insert(0, "\n".join(notes))
     published.publish("results.md", "scores", "\n\n".join(parts))
     if headline := results["dqn/MountainCar-v0"]:
         image = published.DOCS / "images" / "headline.png"
