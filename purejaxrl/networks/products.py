@@ -66,8 +66,11 @@ def native_conv(images: jax.Array, kernel: jax.Array) -> jax.Array:
 def conv_as_product(images: jax.Array, kernel: jax.Array) -> jax.Array:
     """The same as shifted slices and one product: on a CPU, XLA's own is slow inside loops."""
     height, width = (size - KERNEL_SIZE + 1 for size in images.shape[1:3])
-    images, offsets = laid_out(images), range(KERNEL_SIZE)
-    slices = [images[:, i : i + height, j : j + width] for i in offsets for j in offsets]
+    # From examples as rows, this order is one plain transpose; channels first is far slower.
+    cells, offsets = laid_out(images.transpose(1, 2, 0, 3)), range(KERNEL_SIZE)
+    slices = [
+        cells[i : i + height, j : j + width].transpose(2, 0, 1, 3) for i in offsets for j in offsets
+    ]
     kernel = kernel.reshape(-1, kernel.shape[-1])
     patches = jnp.concatenate(slices).reshape(len(kernel), -1)
     return column_product(kernel, patches).reshape(-1, height, width, images.shape[-1])
