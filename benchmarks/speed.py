@@ -98,10 +98,10 @@ def capacity(args: argparse.Namespace) -> Figures:
     work = {"loop.warmup_steps": max(CAPACITIES), "steps": max(CAPACITIES) + 200_000}
     seeds = 2 * device()["count"]  # Only under vmap could a write turn into a copy.
     for (kind, options), driver in itertools.product(MEMORIES.items(), ("train", "run")):
-        commands = {}
+        commands, flags = {}, ("--seeds", seeds, "--repeats", 2 if kind == "sequences" else 3)
         for size in CAPACITIES:
             settings = BARELY_EVALUATED | work | options | {"memory.capacity": size}
-            command = ours(driver, "dqn-10k", "--seeds", seeds, settings=settings)
+            command = ours(driver, "dqn-10k", *flags, settings=settings)
             commands[f"capacity/{kind}/{driver}/{size}"] = command
         yield from in_turns(commands)
 

@@ -128,9 +128,11 @@ def _memory(f: Figures) -> list[str]:
 
 def _overhead(f: Figures) -> list[str]:
     run, train = (f[f"overhead/{driver}"]["wall_seconds"] for driver in ("run", "train"))
+    fast, slow = (f[f"overhead/{driver}"]["steps_per_second"] for driver in ("train", "run"))
+    fixed = run - train * fast / slow
     return [
         f"`run`, writing its folder, over {train:.0f} s of bare `train`",
-        f"{run / train - 1:+.0%}",
+        f"{run / train - 1:+.0%}: {fast / slow - 1:+.0%} in training, and {fixed:.1f} s outside it",
         "5%",
     ]
 
