@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from purejaxrl.runs import plots, statistics
+from purejaxrl.reports import plots, statistics
 
 _LINES_PER_PANEL = 5
 

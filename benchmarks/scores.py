@@ -33,7 +33,7 @@ GROUPS = {
 
 
 def row_names() -> list[str]:
-    from purejaxrl.training.presets import shipped_presets
+    from purejaxrl.experiments.presets import shipped_presets
 
     return [f"{agent}/{section}" for agent, section in shipped_presets()] + list(EXTRA_ROWS)
 

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from purejaxrl.core.transition import Batch, Lookahead, Transition
     from purejaxrl.envs.adapter import Env
     from purejaxrl.envs.make import make_env
+    from purejaxrl.experiments.presets import preset
     from purejaxrl.networks.torso import Torso
+    from purejaxrl.policies.policy import Policy
+    from purejaxrl.reports.report import report
     from purejaxrl.runs.cores import use_cpu_cores
     from purejaxrl.runs.outcome import RunResult
-    from purejaxrl.runs.policy import Policy
-    from purejaxrl.runs.report import report
     from purejaxrl.runs.run import resume, run
     from purejaxrl.training.experiment import Experiment
-    from purejaxrl.training.presets import preset
     from purejaxrl.training.train import Result, train
 
 _HOMES = {
@@ -29,7 +29,7 @@ _HOMES = {
     "Env": "envs.adapter",
     "Experiment": "training.experiment",
     "Lookahead": "core.transition",
-    "Policy": "runs.policy",
+    "Policy": "policies.policy",
     "Result": "training.train",
     "RunResult": "runs.outcome",
     "Spec": "core.spec",
@@ -38,8 +38,8 @@ _HOMES = {
     "Transition": "core.transition",
     "UsageError": "core.errors",
     "make_env": "envs.make",
-    "preset": "training.presets",
-    "report": "runs.report",
+    "preset": "experiments.presets",
+    "report": "reports.report",
     "resume": "runs.run",
     "run": "runs.run",
     "train": "training.train",

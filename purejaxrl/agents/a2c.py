@@ -9,8 +9,11 @@ A is GAE's advantage (Schulman 2016). `gae_lambda` 0 gives one-step TD, and 1 th
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents._learning import State, checked_config, finish_update, minimize
-from purejaxrl.agents._policy_gradient import (
+from purejaxrl.core.agent import Metrics
+from purejaxrl.core.spec import PyTree, Spec
+from purejaxrl.core.transition import Batch, Transition
+from purejaxrl.parts._learning import State, checked_config, finish_update, minimize
+from purejaxrl.parts._policy_gradient import (
     PolicyGradientConfig,
     act,
     first_state,
@@ -18,10 +21,7 @@ from purejaxrl.agents._policy_gradient import (
     targets_and_advantages,
     unroll,
 )
-from purejaxrl.agents._rollouts import checked_rollout
-from purejaxrl.core.agent import Metrics
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition
+from purejaxrl.parts._rollouts import checked_rollout
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

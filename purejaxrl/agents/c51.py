@@ -9,9 +9,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from purejaxrl.agents import _config, _support
-from purejaxrl.agents._acting import Decision, batch_rows, choose, jit_act
-from purejaxrl.agents._learning import (
+from purejaxrl.core.agent import PRIORITY, Metrics, Traits
+from purejaxrl.core.settings import setting
+from purejaxrl.core.spec import PyTree, Spec
+from purejaxrl.core.transition import Batch, Transition, checked_batch
+from purejaxrl.parts import _config, _support
+from purejaxrl.parts._acting import Decision, batch_rows, choose, jit_act
+from purejaxrl.parts._learning import (
     State,
     checked_config,
     epsilon,
@@ -19,13 +23,9 @@ from purejaxrl.agents._learning import (
     minimize,
     next_key,
 )
-from purejaxrl.agents._q_learning import first_state, q_network
-from purejaxrl.core.agent import PRIORITY, Metrics, Traits
-from purejaxrl.core.losses import expectation, select
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.networks.network import Network
+from purejaxrl.parts._losses import expectation, select
+from purejaxrl.parts._networks import Network
+from purejaxrl.parts._q_learning import first_state, q_network
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

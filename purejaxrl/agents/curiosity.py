@@ -11,15 +11,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from purejaxrl.agents import _config, _learning
-from purejaxrl.agents._learning import checked_config, finish_update, minimize, new_state
 from purejaxrl.core.agent import Metrics
 from purejaxrl.core.moments import Moments
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import PyTree, Spec, action_to_unit
 from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.networks import heads
-from purejaxrl.networks.network import Network, vector_network
+from purejaxrl.parts import _config, _learning, heads
+from purejaxrl.parts._learning import checked_config, finish_update, minimize, new_state
+from purejaxrl.parts._networks import Network, vector_network
 
 __all__ = ["Config", "State", "init", "intrinsic_reward", "update"]
 

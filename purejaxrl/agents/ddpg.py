@@ -6,9 +6,9 @@ y = r + g·Q̄(s′, μ̄(s′))
 import jax
 
 from purejaxrl.agents import td3
-from purejaxrl.agents._learning import checked_config
 from purejaxrl.agents.td3 import State, act, update
 from purejaxrl.core.spec import Spec
+from purejaxrl.parts._learning import checked_config
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

@@ -8,15 +8,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._learning import State, checked_config, finish_update, minimize
-from purejaxrl.agents._q_learning import act, first_state, greedy_target, q_network
 from purejaxrl.core.agent import PRIORITY, Metrics, Traits
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.losses import select
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch, Transition, checked_batch
+from purejaxrl.parts import _config
+from purejaxrl.parts._learning import State, checked_config, finish_update, minimize
+from purejaxrl.parts._losses import select
+from purejaxrl.parts._q_learning import act, first_state, greedy_target, q_network
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

@@ -8,18 +8,18 @@ With `recurrent` it replays sequences from their stored carries (Kapturowski 201
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._acting import first_carry
-from purejaxrl.agents._learning import State, checked_config, epsilon, finish_update, minimize
-from purejaxrl.agents._q_learning import act, first_state, greedy_target, greedy_value, q_network
 from purejaxrl.core.agent import PRIORITY, Metrics, Traits
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.losses import regression, select
-from purejaxrl.core.returns import td_target
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch, Transition, checked_batch
 from purejaxrl.core.trees import reset_where, take
+from purejaxrl.parts import _config
+from purejaxrl.parts._acting import first_carry
+from purejaxrl.parts._learning import State, checked_config, epsilon, finish_update, minimize
+from purejaxrl.parts._losses import regression, select
+from purejaxrl.parts._q_learning import act, first_state, greedy_target, greedy_value, q_network
+from purejaxrl.parts._returns import td_target
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

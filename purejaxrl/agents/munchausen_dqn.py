@@ -9,15 +9,15 @@ An n-step target leaves out the log-policy terms of the steps in between.
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._learning import State, checked_config, epsilon, finish_update, minimize
-from purejaxrl.agents._q_learning import act, first_state, q_network
 from purejaxrl.core.agent import PRIORITY, Metrics, Traits
-from purejaxrl.core.losses import regression, select
-from purejaxrl.core.returns import td_target
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch, Transition, checked_batch
+from purejaxrl.parts import _config
+from purejaxrl.parts._learning import State, checked_config, epsilon, finish_update, minimize
+from purejaxrl.parts._losses import regression, select
+from purejaxrl.parts._q_learning import act, first_state, q_network
+from purejaxrl.parts._returns import td_target
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

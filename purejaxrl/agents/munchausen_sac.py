@@ -3,9 +3,9 @@
 import jax
 
 from purejaxrl.agents import sac
-from purejaxrl.agents._learning import checked_config
 from purejaxrl.agents.sac import State, act, update
 from purejaxrl.core.spec import Spec
+from purejaxrl.parts._learning import checked_config
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

@@ -8,9 +8,13 @@ Targets G and advantages A are fixed once per rollout. The value loss is not cli
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents._acting import stored
-from purejaxrl.agents._learning import State, checked_config, finish_update
-from purejaxrl.agents._policy_gradient import (
+from purejaxrl.core.agent import Metrics
+from purejaxrl.core.settings import setting
+from purejaxrl.core.spec import PyTree, Spec
+from purejaxrl.core.transition import Batch, Transition
+from purejaxrl.parts._acting import stored
+from purejaxrl.parts._learning import State, checked_config, finish_update
+from purejaxrl.parts._policy_gradient import (
     PolicyGradientConfig,
     act,
     first_state,
@@ -18,11 +22,7 @@ from purejaxrl.agents._policy_gradient import (
     targets_and_advantages,
     unroll,
 )
-from purejaxrl.agents._rollouts import check_minibatches, checked_rollout, run_epochs
-from purejaxrl.core.agent import Metrics
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition
+from purejaxrl.parts._rollouts import check_minibatches, checked_rollout, run_epochs
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

@@ -10,18 +10,18 @@ import flax.linen as nn
 import jax
 import optax
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._acting import first_carry
-from purejaxrl.agents._learning import State, checked_config, epsilon, finish_update
-from purejaxrl.agents._q_learning import act, first_state, q_network
-from purejaxrl.agents._rollouts import check_minibatches, checked_rollout, run_epochs
 from purejaxrl.core.agent import Metrics, Traits
-from purejaxrl.core.losses import select
-from purejaxrl.core.returns import lambda_returns
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch, Transition
 from purejaxrl.networks.torso import Torso
+from purejaxrl.parts import _config
+from purejaxrl.parts._acting import first_carry
+from purejaxrl.parts._learning import State, checked_config, epsilon, finish_update
+from purejaxrl.parts._losses import select
+from purejaxrl.parts._q_learning import act, first_state, q_network
+from purejaxrl.parts._returns import lambda_returns
+from purejaxrl.parts._rollouts import check_minibatches, checked_rollout, run_epochs
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

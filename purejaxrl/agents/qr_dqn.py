@@ -10,17 +10,17 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._acting import Decision, choose, forward, jit_act
-from purejaxrl.agents._learning import State, checked_config, epsilon, finish_update, minimize
-from purejaxrl.agents._q_learning import first_state, q_network
 from purejaxrl.core.agent import PRIORITY, Metrics, Traits
-from purejaxrl.core.losses import select
-from purejaxrl.core.returns import bootstrap
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.networks.network import Network
+from purejaxrl.parts import _config
+from purejaxrl.parts._acting import Decision, choose, forward, jit_act
+from purejaxrl.parts._learning import State, checked_config, epsilon, finish_update, minimize
+from purejaxrl.parts._losses import select
+from purejaxrl.parts._networks import Network
+from purejaxrl.parts._q_learning import first_state, q_network
+from purejaxrl.parts._returns import bootstrap
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

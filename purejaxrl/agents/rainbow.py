@@ -6,9 +6,9 @@ Prioritized replay and 3-step returns belong to the memory; its presets turn the
 import jax
 
 from purejaxrl.agents import c51
-from purejaxrl.agents._learning import checked_config
 from purejaxrl.agents.c51 import State, act, update
 from purejaxrl.core.spec import Spec
+from purejaxrl.parts._learning import checked_config
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

@@ -8,10 +8,15 @@
 
 import jax
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._critics import critic_regression, temperature
-from purejaxrl.agents._learning import State, checked_config, finish_update, minimize
-from purejaxrl.agents._soft_policy import (
+from purejaxrl.core.agent import Metrics
+from purejaxrl.core.spec import PyTree, Spec, action_to_unit
+from purejaxrl.core.transition import Batch, Transition, checked_batch
+from purejaxrl.parts import _config, heads
+from purejaxrl.parts._critics import critic_regression, temperature
+from purejaxrl.parts._learning import State, checked_config, finish_update, minimize
+from purejaxrl.parts._networks import Critics
+from purejaxrl.parts._returns import td_target
+from purejaxrl.parts._soft_policy import (
     SoftPolicyConfig,
     act,
     draw_noise,
@@ -20,12 +25,6 @@ from purejaxrl.agents._soft_policy import (
     soft_lookahead,
     soft_metrics,
 )
-from purejaxrl.core.agent import Metrics
-from purejaxrl.core.returns import td_target
-from purejaxrl.core.spec import PyTree, Spec, action_to_unit
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.networks import heads
-from purejaxrl.networks.network import Critics
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

@@ -9,10 +9,15 @@ and the actor ascends Σ z·p. `munchausen` works as in `sac`.
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents import _support
-from purejaxrl.agents._critics import temperature
-from purejaxrl.agents._learning import State, checked_config, finish_update, minimize
-from purejaxrl.agents._soft_policy import (
+from purejaxrl.core.agent import PRIORITY, Metrics
+from purejaxrl.core.spec import PyTree, Spec, action_to_unit
+from purejaxrl.core.transition import Batch, Transition, checked_batch
+from purejaxrl.parts import _support, heads
+from purejaxrl.parts._critics import temperature
+from purejaxrl.parts._learning import State, checked_config, finish_update, minimize
+from purejaxrl.parts._losses import expectation
+from purejaxrl.parts._networks import Critics
+from purejaxrl.parts._soft_policy import (
     SoftPolicyConfig,
     act,
     draw_noise,
@@ -21,12 +26,6 @@ from purejaxrl.agents._soft_policy import (
     soft_lookahead,
     soft_metrics,
 )
-from purejaxrl.core.agent import PRIORITY, Metrics
-from purejaxrl.core.losses import expectation
-from purejaxrl.core.spec import PyTree, Spec, action_to_unit
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.networks import heads
-from purejaxrl.networks.network import Critics
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

@@ -10,26 +10,25 @@ import math
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._acting import Decision, forward, jit_act
-from purejaxrl.agents._critics import (
+from purejaxrl.core.agent import Metrics, Traits
+from purejaxrl.core.settings import setting
+from purejaxrl.core.spec import PyTree, Spec
+from purejaxrl.core.transition import Batch, Transition, checked_batch
+from purejaxrl.parts import _config, heads
+from purejaxrl.parts._acting import Decision, forward, jit_act
+from purejaxrl.parts._critics import (
     SoftConfig,
     critic_regression,
     first_soft_state,
     improve_soft_actor,
     temperature,
 )
-from purejaxrl.agents._learning import State, checked_config, finish_update, minimize
-from purejaxrl.agents._q_learning import q_network
-from purejaxrl.core.agent import Metrics, Traits
-from purejaxrl.core.distributions import Categorical
-from purejaxrl.core.losses import select
-from purejaxrl.core.returns import td_target
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.networks import heads
-from purejaxrl.networks.network import Network
+from purejaxrl.parts._distributions import Categorical
+from purejaxrl.parts._learning import State, checked_config, finish_update, minimize
+from purejaxrl.parts._losses import select
+from purejaxrl.parts._networks import Network
+from purejaxrl.parts._q_learning import q_network
+from purejaxrl.parts._returns import td_target
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

@@ -9,9 +9,13 @@ next rollout starts with it again. At a time limit, a′ is drawn at the final o
 import jax
 import numpy as np
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._acting import first_carry
-from purejaxrl.agents._learning import (
+from purejaxrl.core.agent import Metrics, Traits
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.spec import PyTree, Spec
+from purejaxrl.core.transition import Batch, Transition
+from purejaxrl.parts import _config
+from purejaxrl.parts._acting import first_carry
+from purejaxrl.parts._learning import (
     State,
     checked_config,
     epsilon,
@@ -19,14 +23,10 @@ from purejaxrl.agents._learning import (
     minimize,
     next_key,
 )
-from purejaxrl.agents._q_learning import act, first_state, q_network
-from purejaxrl.agents._rollouts import checked_rollout, next_actions, split_off_next_actions
-from purejaxrl.core.agent import Metrics, Traits
-from purejaxrl.core.errors import UsageError
-from purejaxrl.core.losses import regression, select
-from purejaxrl.core.returns import lambda_returns
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition
+from purejaxrl.parts._losses import regression, select
+from purejaxrl.parts._q_learning import act, first_state, q_network
+from purejaxrl.parts._returns import lambda_returns
+from purejaxrl.parts._rollouts import checked_rollout, next_actions, split_off_next_actions
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

@@ -10,9 +10,16 @@ Unlike the paper's, ψ has a torso of its own and does not read φ, which keeps 
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._acting import Decision, batch_rows, choose, jit_act
-from purejaxrl.agents._learning import (
+from purejaxrl.core.agent import PRIORITY, Metrics, Traits
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.settings import setting
+from purejaxrl.core.spec import PyTree, Spec, blank_observation
+from purejaxrl.core.transition import Batch, Transition, checked_batch
+from purejaxrl.core.trees import merge_leading
+from purejaxrl.networks.torso import as_vector
+from purejaxrl.parts import _config, heads
+from purejaxrl.parts._acting import Decision, batch_rows, choose, jit_act
+from purejaxrl.parts._learning import (
     State,
     checked_config,
     epsilon,
@@ -21,18 +28,10 @@ from purejaxrl.agents._learning import (
     new_state,
     next_key,
 )
-from purejaxrl.agents._rollouts import checked_rollout, next_actions, split_off_next_actions
-from purejaxrl.core.agent import PRIORITY, Metrics, Traits
-from purejaxrl.core.errors import UsageError
-from purejaxrl.core.losses import select
-from purejaxrl.core.returns import bootstrap
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec, blank_observation
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.core.trees import merge_leading
-from purejaxrl.networks import heads
-from purejaxrl.networks.network import Network, vector_network
-from purejaxrl.networks.torso import as_vector
+from purejaxrl.parts._losses import select
+from purejaxrl.parts._networks import Network, vector_network
+from purejaxrl.parts._returns import bootstrap
+from purejaxrl.parts._rollouts import checked_rollout, next_actions, split_off_next_actions
 
 __all__ = ["Config", "State", "act", "init", "refit_reward_weights", "update"]
 

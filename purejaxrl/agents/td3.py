@@ -8,10 +8,15 @@ All noise is in units of half of each dimension's own range.
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._acting import Decision, forward, jit_act
-from purejaxrl.agents._critics import critic_regression
-from purejaxrl.agents._learning import (
+from purejaxrl.core.agent import Metrics, Traits
+from purejaxrl.core.settings import setting
+from purejaxrl.core.spec import PyTree, Spec, action_from_unit, action_to_unit
+from purejaxrl.core.transition import Batch, Lookahead, Transition, checked_batch
+from purejaxrl.core.trees import take
+from purejaxrl.parts import _config, heads
+from purejaxrl.parts._acting import Decision, forward, jit_act
+from purejaxrl.parts._critics import critic_regression
+from purejaxrl.parts._learning import (
     State,
     checked_config,
     descend,
@@ -22,14 +27,8 @@ from purejaxrl.agents._learning import (
     new_state,
     next_key,
 )
-from purejaxrl.core.agent import Metrics, Traits
-from purejaxrl.core.returns import td_target
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec, action_from_unit, action_to_unit
-from purejaxrl.core.transition import Batch, Lookahead, Transition, checked_batch
-from purejaxrl.core.trees import take
-from purejaxrl.networks import heads
-from purejaxrl.networks.network import Critics, Network
+from purejaxrl.parts._networks import Critics, Network
+from purejaxrl.parts._returns import td_target
 
 __all__ = ["Config", "State", "act", "init", "update"]
 

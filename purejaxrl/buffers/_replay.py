@@ -10,9 +10,9 @@ from flax import struct
 
 from purejaxrl.buffers._table import Table
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.returns import window_return
 from purejaxrl.core.settings import coerce
 from purejaxrl.core.transition import Batch, Lookahead, Transition, as_batch
+from purejaxrl.parts._returns import window_return
 
 
 @dataclasses.dataclass(frozen=True)

@@ -71,9 +71,9 @@ def collect(
     from purejaxrl.core.files import checked_destination
     from purejaxrl.data._writing import SUFFIXES
     from purejaxrl.envs.make import make_env
-    from purejaxrl.runs.collect import collect as record
-    from purejaxrl.runs.policy import Policy
-    from purejaxrl.runs.scoring import warn_of_differences
+    from purejaxrl.policies.collect import collect as record
+    from purejaxrl.policies.policy import Policy
+    from purejaxrl.policies.scoring import warn_of_differences
 
     checked_destination(out, overwrite, SUFFIXES)
     made, policy = make_env(env, **options), None

@@ -53,7 +53,7 @@ def evaluate(
     if overwrite and gif is None:
         raise UsageError("--overwrite has no effect without --gif.")
     prepare_jax()
-    from purejaxrl.runs import animation, drawing, scoring
+    from purejaxrl.policies import animation, drawing, scoring
 
     if gif is not None:
         animation.check_destination(gif, overwrite)
@@ -80,7 +80,7 @@ def evaluate(
 
 
 def _line(row: dict[str, Any]) -> str:
-    from purejaxrl.runs.records import describe
+    from purejaxrl.reports.records import describe
 
     numbers = (row[name] for name in ("mean", "standard_error", "min", "max"))
     cells = " ".join(f"{'-':>10}" if x is None else f"{x:10.5g}" for x in numbers)

@@ -32,8 +32,8 @@ def listing(agent: str | None, env: str | None) -> None:
 
 def _overview() -> None:
     from purejaxrl.envs.make import env_ids
-    from purejaxrl.training.presets import shipped_presets
-    from purejaxrl.training.registry import AGENTS, find_agent
+    from purejaxrl.experiments.presets import shipped_presets
+    from purejaxrl.experiments.registry import AGENTS, find_agent
 
     summaries = {name: (find_agent(name).__doc__ or "").partition("\n")[0] for name in AGENTS}
     _section("Agents", summaries)
@@ -51,8 +51,9 @@ def _settings(agent: str, env: str | None) -> None:
     from purejaxrl.agents import curiosity
     from purejaxrl.core.agent import check_actions
     from purejaxrl.envs.make import make_env
-    from purejaxrl.training import checks, config, presets
-    from purejaxrl.training.registry import find_agent
+    from purejaxrl.experiments import checks, presets
+    from purejaxrl.experiments.registry import find_agent
+    from purejaxrl.training import config
 
     module = find_agent(agent)
     groups = {"agent": module.Config(), "loop": config.LoopConfig()}

@@ -25,7 +25,7 @@ def report(folders: tuple[Path, ...], out: Path) -> None:
     The page has learning curves, interquartile means, performance profiles and the probability
     of improvement, all with bootstrap intervals. Each figure can be saved as PDF or SVG.
     """
-    from purejaxrl.runs.report import report as write_report
+    from purejaxrl.reports.report import report as write_report
 
     verb = "Replaced" if out.exists() else "Wrote"
     click.echo(f"{verb} {write_report(folders, out=out)}")

@@ -6,8 +6,8 @@ from typing import Any
 from purejaxrl.agents import bounded_q
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.settings import Settings, inactive_error, is_active, setting, validate
+from purejaxrl.experiments.keys import write_group
 from purejaxrl.networks.torso import Torso
-from purejaxrl.training.keys import write_group
 
 SIDES = {"d": "negative", "r": "positive"}
 NAMES = {"d": "D-network", "r": "R-network", "encoder": "encoder"}

@@ -15,8 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from purejaxrl.agents._config import LearningConfig
-from purejaxrl.agents._learning import State, minimize, new_state
 from purejaxrl.core.agent import Metrics
 from purejaxrl.core.settings import as_arrays
 from purejaxrl.core.spec import ArraySpec, PyTree, Spec
@@ -24,9 +22,11 @@ from purejaxrl.core.trees import take
 from purejaxrl.data._assembly import NO_ACTION
 from purejaxrl.deadend._config import Config
 from purejaxrl.deadend._offline import advance, checkpoints, random_key
-from purejaxrl.networks.heads import Linear
-from purejaxrl.networks.network import Network, vector_network
 from purejaxrl.networks.torso import Torso
+from purejaxrl.parts._config import LearningConfig
+from purejaxrl.parts._learning import State, minimize, new_state
+from purejaxrl.parts._networks import Network, vector_network
+from purejaxrl.parts.heads import Linear
 
 _LEARNING_RATE = 5e-3
 _WINDOWS_PER_BATCH = 32

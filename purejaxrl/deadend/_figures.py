@@ -11,7 +11,7 @@ from purejaxrl.deadend._config import NAMES, Config
 from purejaxrl.deadend._evidence import Evidence
 from purejaxrl.deadend._offline import checkpoints
 from purejaxrl.deadend._split import BAD, GOOD
-from purejaxrl.runs import plots
+from purejaxrl.reports import plots
 
 ALARMS = {"Red": ("red",), "Red or yellow": ("red", "yellow")}
 _OUTCOMES = ((GOOD, "Good outcome"), (BAD, "Bad outcome"))

@@ -29,7 +29,7 @@ from purejaxrl.deadend._offline import is_bad_ending
 from purejaxrl.deadend._report import report_page
 from purejaxrl.deadend._sources import FIT_OPTIONS, read_to_fit, remembered, warn
 from purejaxrl.deadend._split import BAD, PARTS, outcomes, split
-from purejaxrl.runs import page
+from purejaxrl.reports import page
 
 REPORT_FILE, SPLIT_FILE = "report.html", "split.csv"
 

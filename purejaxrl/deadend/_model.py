@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from purejaxrl.agents._q_learning import q_network
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree
 from purejaxrl.data import Dataset
@@ -18,7 +17,8 @@ from purejaxrl.deadend._config import Config
 from purejaxrl.deadend._encoder import Encoder, Steps
 from purejaxrl.deadend._ensemble import state_spec
 from purejaxrl.deadend._features import Features
-from purejaxrl.networks.network import Network
+from purejaxrl.parts._networks import Network
+from purejaxrl.parts._q_learning import q_network
 
 _ROWS_PER_CALL = 4096
 

@@ -12,8 +12,8 @@ from purejaxrl.deadend._evidence import Evidence
 from purejaxrl.deadend._flags import row_values
 from purejaxrl.deadend._model import Model
 from purejaxrl.deadend._split import BAD, GOOD, NEITHER, outcomes
-from purejaxrl.runs import page, plots
-from purejaxrl.training.keys import group_settings
+from purejaxrl.experiments.keys import group_settings
+from purejaxrl.reports import page, plots
 
 _TEMPLATE = Path(__file__).parent / "templates" / "deadend.html"
 

@@ -14,11 +14,11 @@ import tomli_w
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.files import check_format, is_placeholder
 from purejaxrl.core.settings import AUTO, coerce
+from purejaxrl.experiments import keys, presets
+from purejaxrl.experiments.registry import AGENTS
+from purejaxrl.reports.records import FORMAT
 from purejaxrl.runs.job import Job, make_job
-from purejaxrl.runs.records import FORMAT
-from purejaxrl.training import keys, presets
 from purejaxrl.training.experiment import Experiment
-from purejaxrl.training.registry import AGENTS
 
 DEMOS = "demos.npz"
 _NOT_SETTINGS = ("seeds", "seed", "preset", "demos", "agent.name", "env.id")

@@ -10,7 +10,7 @@ import numpy as np
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.settings import AUTO, coerce
-from purejaxrl.training import keys
+from purejaxrl.experiments import keys
 from purejaxrl.training.experiment import Experiment
 
 _SEED_LIMIT = 2**32

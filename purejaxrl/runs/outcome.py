@@ -13,12 +13,12 @@ import jax
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.runs import records, statistics
+from purejaxrl.reports import records, statistics
 from purejaxrl.runs.checkpoints import Position
 from purejaxrl.runs.job import Job
 
 if TYPE_CHECKING:
-    from purejaxrl.runs.policy import Policy
+    from purejaxrl.policies.policy import Policy
 
 _LIBRARIES = ("purejaxrl", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
 _MOST_NAMED = 20

@@ -7,12 +7,12 @@ from typing import Any
 
 import jax
 
+from purejaxrl.policies.policy import Policy
 from purejaxrl.runs import checkpoints, hosts
 from purejaxrl.runs.checkpoints import Position
 from purejaxrl.runs.folder import METRICS, POLICIES, policy_path, sync, writing
 from purejaxrl.runs.job import Job
 from purejaxrl.runs.logs import Board, MetricsFile, Row
-from purejaxrl.runs.policy import Policy
 from purejaxrl.training.learner import Actor
 from purejaxrl.training.loop import RunState
 from purejaxrl.training.plan import make_plan

@@ -10,7 +10,7 @@ import numpy as np
 import rich.console
 import rich.progress
 
-from purejaxrl.runs.statistics import interquartile_mean
+from purejaxrl.reports.statistics import interquartile_mean
 
 _SECONDS_BETWEEN_LINES = 10.0
 

@@ -14,7 +14,10 @@ from typing import Any
 import jax
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.runs import checkpoints, config_file, hosts, outcome, records
+from purejaxrl.experiments.checks import check_experiment
+from purejaxrl.policies.policy import Policy
+from purejaxrl.reports import records
+from purejaxrl.runs import checkpoints, config_file, hosts, outcome
 from purejaxrl.runs import folder as disk
 from purejaxrl.runs.checkpoints import Position
 from purejaxrl.runs.cohorts import Programs, refitted
@@ -23,8 +26,6 @@ from purejaxrl.runs.job import Job, make_job
 from purejaxrl.runs.logs import require_tensorboard
 from purejaxrl.runs.outcome import RunResult
 from purejaxrl.runs.outputs import Callback, Outputs
-from purejaxrl.runs.policy import Policy
-from purejaxrl.training.checks import check_experiment
 from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.plan import make_plan
 
@@ -238,7 +239,7 @@ def _read_finished(folder: Path, read_job: Callable[[], Job], progress: bool) ->
 
 
 def _tidy(folder: Path) -> None:
-    from purejaxrl.runs.plots import save_learning_curve  # Matplotlib is slow to import.
+    from purejaxrl.reports.plots import save_learning_curve  # Matplotlib is slow to import.
 
     with disk.writing(folder):
         save_learning_curve(folder)

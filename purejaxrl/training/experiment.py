@@ -30,13 +30,13 @@ class Experiment(struct.PyTreeNode):
 
     def settings(self) -> dict[str, Any]:
         """Return every setting that has an effect, by its dotted key."""
-        from purejaxrl.training import keys  # It builds on this module.
+        from purejaxrl.experiments import keys  # It builds on this module.
 
         return keys.read_settings(self)
 
     def with_settings(self, settings: Mapping[str, Any]) -> "Experiment":
         """Return a checked copy with some settings changed. Float values may be traced."""
-        from purejaxrl.training import keys
+        from purejaxrl.experiments import keys
 
         return keys.finish(keys.write_settings(self, settings), given=settings)
 

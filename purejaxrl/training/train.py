@@ -8,8 +8,8 @@ import numpy as np
 from flax import struct
 
 from purejaxrl.core.agent import Metrics
+from purejaxrl.experiments.checks import check_experiment
 from purejaxrl.training import loop
-from purejaxrl.training.checks import check_experiment
 from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.learner import Actor
 from purejaxrl.training.plan import make_plan

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 import purejaxrl as rl
 from purejaxrl.core.settings import declared_settings
-from purejaxrl.training.registry import AGENTS
+from purejaxrl.experiments.registry import AGENTS
 from tests.agents import equations, layout
 from tests.agents.cases import CARRY, CONTINUOUS, CONTRACT, DISCRETE, FEATURES, key, with_floats
 

@@ -14,7 +14,7 @@ import purejaxrl as rl
 from purejaxrl import data
 from purejaxrl.cli.main import cli
 from purejaxrl.envs.adapter import EnvState
-from purejaxrl.runs import animation, collect, drawing, scoring
+from purejaxrl.policies import animation, collect, drawing, scoring
 from tests import tiny_envs
 from tests.runs import hand_agent
 

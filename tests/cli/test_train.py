@@ -13,7 +13,8 @@ from scipy.stats import trim_mean
 from purejaxrl.cli import launch
 from purejaxrl.cli.assignments import parse_settings, parse_sweep
 from purejaxrl.cli.main import main
-from purejaxrl.runs import cohorts, plots
+from purejaxrl.reports import plots
+from purejaxrl.runs import cohorts
 from purejaxrl.runs.program import Program
 from tests.runs import tiny_run
 from tests.runs.tiny_run import ENV, table

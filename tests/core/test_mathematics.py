@@ -4,10 +4,10 @@ import pytest
 from scipy import stats
 from scipy.special import softmax
 
-from purejaxrl.agents._rollouts import permutations
-from purejaxrl.core.distributions import Categorical, SquashedGaussian, tanh_log_jacobian
-from purejaxrl.core.losses import project
 from purejaxrl.core.moments import Moments
+from purejaxrl.parts._distributions import Categorical, SquashedGaussian, tanh_log_jacobian
+from purejaxrl.parts._losses import project
+from purejaxrl.parts._rollouts import permutations
 
 SUPPORT = np.linspace(-5, 5, 11, dtype=np.float32)
 

@@ -12,9 +12,9 @@ import pytest
 
 import purejaxrl as rl
 from purejaxrl.agents import dqn, ppo
+from purejaxrl.experiments.registry import AGENTS, find_agent
 from purejaxrl.training.learner import Actor
 from purejaxrl.training.normalizer import ObservationNormalizer
-from purejaxrl.training.registry import AGENTS, find_agent
 from tests.runs import hand_agent
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "policies"

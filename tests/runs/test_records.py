@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.runs import records
+from purejaxrl.reports import records
 from tests.runs.made_up import write_run
 
 

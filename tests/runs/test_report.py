@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.runs import comparison, page, plots, records
-from purejaxrl.runs.report import report
+from purejaxrl.reports import comparison, page, plots, records
+from purejaxrl.reports.report import report
 from tests.runs.made_up import write_run
 
 

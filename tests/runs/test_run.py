@@ -16,7 +16,8 @@ from scipy.stats import trim_mean
 
 import purejaxrl as rl
 from benchmarks.kill_and_resume import differences, kill_during
-from purejaxrl.runs import checkpoints, cohorts, driver, folder, hosts, logs, plots
+from purejaxrl.reports import plots
+from purejaxrl.runs import checkpoints, cohorts, driver, folder, hosts, logs
 from purejaxrl.runs.job import make_job
 from tests.runs import tiny_run
 from tests.runs.tiny_run import EVALUATIONS, Crash, crash_at, table

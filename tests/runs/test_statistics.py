@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from purejaxrl.runs import statistics
+from purejaxrl.reports import statistics
 
 
 def scipy_interval(samples, statistic):
@@ -102,6 +102,6 @@ def test_probability_of_improvement_matches_mann_whitney():
 
 
 def test_statistics_import_nothing_heavy():
-    code = "import sys, purejaxrl.runs.statistics; print(*sys.modules)"
+    code = "import sys, purejaxrl.reports.statistics; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"jax", "scipy", "pandas", "matplotlib"} & set(loaded)

@@ -4,7 +4,7 @@ import flax.linen as nn
 import numpy as np
 import pytest
 
-from purejaxrl.training.registry import AGENTS, find_agent
+from purejaxrl.experiments.registry import AGENTS, find_agent
 from tests import tiny_envs as envs
 from tests.agents import layout
 from tests.agents.equations_of_actors import critic_values

@@ -4,7 +4,7 @@ import jax
 import pytest
 
 import purejaxrl as rl
-from purejaxrl.training.registry import AGENTS, find_agent
+from purejaxrl.experiments.registry import AGENTS, find_agent
 from tests import tiny_envs as envs
 from tests.training.untuned import KEY, cue_demonstrations, untuned
 

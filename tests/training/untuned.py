@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import purejaxrl as rl
-from purejaxrl.training.presets import build
+from purejaxrl.experiments.presets import build
 
 KEY = np.array([0, 0], np.uint32)
 

@@ -12,9 +12,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.runs import comparison, page, plots, records, statistics
-from purejaxrl.runs.comparison import Comparison, Entry
-from purejaxrl.runs.statistics import Estimate
+from purejaxrl.reports import comparison, page, plots, records, statistics
+from purejaxrl.reports.comparison import Comparison, Entry
+from purejaxrl.reports.statistics import Estimate
 
 __all__ = ["report"]
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import jax
 
-from purejaxrl.agents._learning import State, epsilon
-from purejaxrl.core.distributions import Categorical, epsilon_greedy
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree, Spec, leading_shape
 from purejaxrl.core.transition import Batch
 from purejaxrl.core.trees import take
-from purejaxrl.networks.network import Network
+from purejaxrl.parts._distributions import Categorical, epsilon_greedy
+from purejaxrl.parts._learning import State, epsilon
+from purejaxrl.parts._networks import Network
 
 Decision = tuple[jax.Array, PyTree, dict[str, PyTree]]
 """Actions, the next carry, and the extras to store with the transition."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from purejaxrl.runs import records
+from purejaxrl.reports import records
 
 __all__ = ["Comparison", "Entry", "comparisons", "entries", "grouped", "return_range", "scores"]
 

@@ -13,8 +13,8 @@ from flax import struct
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree, Spec, leading_shape
 from purejaxrl.core.trees import take
-from purejaxrl.runs import policy_file, policy_header
-from purejaxrl.runs.policy_layout import Layout, needs
+from purejaxrl.policies import policy_file, policy_header
+from purejaxrl.policies.policy_layout import Layout, needs
 from purejaxrl.training.learner import Actor
 from purejaxrl.training.train import Result
 

@@ -4,9 +4,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.core.distributions import Categorical, Gaussian, SquashedGaussian
 from purejaxrl.core.spec import Spec
 from purejaxrl.networks.layers import Dense, NoisyDense
+from purejaxrl.parts._distributions import Categorical, Gaussian, SquashedGaussian
 
 # A new policy starts close to uniform, or to the middle of its range.
 _POLICY_SCALE = 0.01

@@ -5,12 +5,12 @@ import jax
 from purejaxrl.core.agent import check_actions
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.settings import declared_settings, validate
+from purejaxrl.experiments.registry import agent_name
 from purejaxrl.networks.torso import Torso, has_image
 from purejaxrl.training.config import MemoryConfig
 from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.memory import batch_shape, check_replay
 from purejaxrl.training.plan import make_plan
-from purejaxrl.training.registry import agent_name
 
 GROUPS = ("agent", "loop", "memory", "evaluation", "curiosity")
 

@@ -16,11 +16,11 @@ from purejaxrl.core.spec import Spec
 from purejaxrl.core.transition import Transition, checked_batch
 from purejaxrl.envs.adapter import Env
 from purejaxrl.envs.make import EnvSource, env_ids, make_env, with_options
+from purejaxrl.experiments import keys
+from purejaxrl.experiments.registry import AGENTS, agent_name, find_agent
 from purejaxrl.networks.torso import has_image
-from purejaxrl.training import keys
 from purejaxrl.training.config import EvaluationConfig, LoopConfig, MemoryConfig
 from purejaxrl.training.experiment import Experiment
-from purejaxrl.training.registry import AGENTS, agent_name, find_agent
 
 _DEFAULT_STEPS = 100_000
 _ROLLOUT_DEFAULTS = {"steps": 400_000, "loop.rollout_steps": 32}

@@ -12,10 +12,10 @@ from purejaxrl.agents import curiosity
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.settings import coerce, declared_settings, inactive_error, is_active
 from purejaxrl.envs.make import env_options, with_options
+from purejaxrl.experiments import checks
+from purejaxrl.experiments.registry import AGENTS, agent_name, find_agent
 from purejaxrl.networks.stored import network_from_path, network_settings
-from purejaxrl.training import checks
 from purejaxrl.training.experiment import Experiment
-from purejaxrl.training.registry import AGENTS, agent_name, find_agent
 
 
 def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -16,10 +16,11 @@ from purejaxrl.core.files import is_placeholder
 from purejaxrl.core.settings import AUTO
 from purejaxrl.envs.adapter import Env
 from purejaxrl.envs.make import make_env
-from purejaxrl.runs import config_file, records
-from purejaxrl.runs.collect import fresh_key
-from purejaxrl.runs.policy import Policy
-from purejaxrl.runs.statistics import interquartile_mean
+from purejaxrl.policies.collect import fresh_key
+from purejaxrl.policies.policy import Policy
+from purejaxrl.reports import records
+from purejaxrl.reports.statistics import interquartile_mean
+from purejaxrl.runs import config_file
 from purejaxrl.training.evaluation import episode_returns
 
 _MOST_ENVS = 1024

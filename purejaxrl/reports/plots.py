@@ -20,7 +20,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
-from purejaxrl.runs import records, statistics
+from purejaxrl.reports import records, statistics
 
 __all__ = [
     "COLOURS",

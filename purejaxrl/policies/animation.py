@@ -13,9 +13,9 @@ from purejaxrl.core.files import write_whole
 from purejaxrl.core.spec import PyTree
 from purejaxrl.core.transition import Transition
 from purejaxrl.envs.adapter import Env, EnvState
-from purejaxrl.runs.collect import fresh_key
-from purejaxrl.runs.drawing import drawer
-from purejaxrl.runs.policy import Policy
+from purejaxrl.policies.collect import fresh_key
+from purejaxrl.policies.drawing import drawer
+from purejaxrl.policies.policy import Policy
 
 _MOST_FRAMES = 500
 _CAPTION_HEIGHT = 22

@@ -9,11 +9,11 @@ import optax
 from flax import struct
 from jax.flatten_util import ravel_pytree
 
-from purejaxrl.agents._config import LearningConfig
 from purejaxrl.core.agent import check_actions
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.settings import as_arrays, validate
 from purejaxrl.core.spec import PyTree, Spec
+from purejaxrl.parts._config import LearningConfig
 
 _SCHEDULE_UPDATES_ALONE = 10_000
 T = TypeVar("T")

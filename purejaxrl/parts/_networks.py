@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree, Spec, blank_observation, leading_shape
 from purejaxrl.core.trees import merge_leading, reset_where, take
-from purejaxrl.networks.heads import Linear
 from purejaxrl.networks.layers import Dense
 from purejaxrl.networks.torso import Torso, as_floats
+from purejaxrl.parts.heads import Linear
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,17 +5,16 @@ from typing import Any
 import flax.linen as nn
 import jax
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._acting import Decision, batch_rows, carry_size, first_carry, jit_act, stored
-from purejaxrl.agents._learning import State, new_state
 from purejaxrl.core.agent import Traits
-from purejaxrl.core.returns import lambda_returns
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import PyTree, Spec, action_from_unit
 from purejaxrl.core.transition import Batch
-from purejaxrl.networks import heads
-from purejaxrl.networks.network import Network
 from purejaxrl.networks.torso import Torso
+from purejaxrl.parts import _config, heads
+from purejaxrl.parts._acting import Decision, batch_rows, carry_size, first_carry, jit_act, stored
+from purejaxrl.parts._learning import State, new_state
+from purejaxrl.parts._networks import Network
+from purejaxrl.parts._returns import lambda_returns
 
 
 class PolicyGradientConfig(_config.AgentConfig):

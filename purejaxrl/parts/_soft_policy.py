@@ -5,15 +5,15 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents._acting import Decision, forward, jit_act
-from purejaxrl.agents._critics import SoftConfig, first_soft_state, improve_soft_actor, temperature
-from purejaxrl.agents._learning import State, next_key
 from purejaxrl.core.agent import Metrics, Traits
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import PyTree, Spec, action_from_unit, action_to_unit
 from purejaxrl.core.transition import Batch, Lookahead
-from purejaxrl.networks import heads
-from purejaxrl.networks.network import Critics, Network
+from purejaxrl.parts import heads
+from purejaxrl.parts._acting import Decision, forward, jit_act
+from purejaxrl.parts._critics import SoftConfig, first_soft_state, improve_soft_actor, temperature
+from purejaxrl.parts._learning import State, next_key
+from purejaxrl.parts._networks import Critics, Network
 
 
 class SoftPolicyConfig(SoftConfig):

@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents._acting import Decision, carry_size, choose, forward, jit_act
-from purejaxrl.agents._learning import State, new_state
-from purejaxrl.core.losses import select
-from purejaxrl.core.returns import td_target
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Lookahead
-from purejaxrl.networks import heads
-from purejaxrl.networks.network import Network
+from purejaxrl.parts import heads
+from purejaxrl.parts._acting import Decision, carry_size, choose, forward, jit_act
+from purejaxrl.parts._learning import State, new_state
+from purejaxrl.parts._losses import select
+from purejaxrl.parts._networks import Network
+from purejaxrl.parts._returns import td_target
 
 
 def q_network(spec: Spec, config: Any, **head: Any) -> Network:

@@ -8,10 +8,10 @@ import numpy as np
 
 from purejaxrl.core.agent import Metrics
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.losses import project
-from purejaxrl.core.returns import bootstrap
 from purejaxrl.core.settings import setting
 from purejaxrl.core.transition import Lookahead
+from purejaxrl.parts._losses import project
+from purejaxrl.parts._returns import bootstrap
 
 _TOLERATED_CLIPPED_MASS = 0.1
 

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.files import write_whole
-from purejaxrl.runs import plots
+from purejaxrl.reports import plots
 
 __all__ = ["TEMPLATES", "Image", "check_destination", "embed", "render", "write"]
 

@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents._acting import choose
-from purejaxrl.agents._learning import State, minimize, next_key
 from purejaxrl.core.agent import Metrics
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch, Transition, checked_batch
 from purejaxrl.core.trees import merge_leading, take
+from purejaxrl.parts._acting import choose
+from purejaxrl.parts._learning import State, minimize, next_key
 
 _MOST_INDEX_BITS = 14
 

@@ -14,8 +14,8 @@ from purejaxrl.core.transition import Transition
 from purejaxrl.core.trees import reset_where, take
 from purejaxrl.data._table import check_size
 from purejaxrl.envs.adapter import Env, EnvState
-from purejaxrl.runs.policy import Policy
-from purejaxrl.runs.policy_header import check_fit
+from purejaxrl.policies.policy import Policy
+from purejaxrl.policies.policy_header import check_fit
 from purejaxrl.training.evaluation import blank_carry
 
 _MOST_ENVS = 256

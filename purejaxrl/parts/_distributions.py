@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
-from purejaxrl.core.losses import select
+from purejaxrl.parts._losses import select
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 # atanh is infinite on a bound, where a stored action can lie.

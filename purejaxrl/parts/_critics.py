@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.agents import _config
-from purejaxrl.agents._learning import State, descend, every, new_optimizer, new_state
 from purejaxrl.core.agent import PRIORITY, Metrics
-from purejaxrl.core.losses import regression
 from purejaxrl.core.settings import setting
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch
+from purejaxrl.parts import _config
+from purejaxrl.parts._learning import State, descend, every, new_optimizer, new_state
+from purejaxrl.parts._losses import regression
 
 
 class SoftConfig(_config.ActorCriticConfig):

@@ -1,0 +1,3 @@
+"""Presets, settings by dotted key, checks and the agent registry. Private."""
+
+__all__: list[str] = []

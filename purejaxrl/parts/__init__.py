@@ -1,0 +1,3 @@
+"""What the built-in agents are made of."""
+
+__all__: list[str] = []
