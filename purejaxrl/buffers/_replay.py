@@ -12,6 +12,7 @@ from purejaxrl.buffers._table import Table
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.settings import coerce
 from purejaxrl.core.transition import Batch, Lookahead, Transition, as_batch
+from purejaxrl.core.trees import counter_field
 from purejaxrl.parts._returns import window_return
 
 
@@ -61,8 +62,8 @@ class Replay(struct.PyTreeNode):
         size: How many added transitions it holds, demonstrations aside.
     """
 
-    size: jax.Array
-    _cursor: jax.Array
+    size: jax.Array = counter_field()
+    _cursor: jax.Array = counter_field()
     _table: Table
     _layout: Layout = struct.field(pytree_node=False)
 

@@ -1,9 +1,24 @@
 """Small operations on pytrees of arrays."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+from flax import struct
 
 from purejaxrl.core.spec import PyTree
+
+SAME_IN_EVERY_RUN = "same_in_every_run"
+"""The key, in a dataclass field's metadata, that `counter_field` sets."""
+
+
+def counter_field() -> Any:
+    """Declare a field whose value depends on neither the seed nor a swept setting.
+
+    `run` keeps one copy of it for all the runs that train together. A branch on it then stays a
+    branch under `vmap`, and an index stays one slice.
+    """
+    return struct.field(metadata={SAME_IN_EVERY_RUN: True})
 
 
 def take(tree: PyTree, index: object) -> PyTree:

@@ -13,6 +13,7 @@ from purejaxrl.core.agent import check_actions
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.settings import as_arrays, validate
 from purejaxrl.core.spec import PyTree, Spec
+from purejaxrl.core.trees import counter_field
 from purejaxrl.parts._config import LearningConfig
 
 _SCHEDULE_UPDATES_ALONE = 10_000
@@ -27,7 +28,7 @@ class State(struct.PyTreeNode):
     target_params: PyTree
     opt_state: PyTree
     key: jax.Array
-    updates: jax.Array
+    updates: jax.Array = counter_field()
     config: Any
     spec: Spec = struct.field(pytree_node=False)
 
