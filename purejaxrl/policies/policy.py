@@ -74,9 +74,9 @@ class Policy(struct.PyTreeNode):
                 that had no import path.
         """
         file = policy_file.locate(path, run)
-        header, stored = policy_file.read(file)
+        header, stored = policy_file.ARCHIVE.read(file)
         if not policy_header.is_complete(header):
-            raise policy_file.damaged(file)
+            raise policy_file.ARCHIVE.damaged(file)
         actor, config = policy_header.rebuild(header, agent, spec, objects)
         layout = Layout.of(actor)
         return cls(

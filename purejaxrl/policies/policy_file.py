@@ -1,11 +1,6 @@
 """A policy on disk: an `.npz` of plain arrays, one of them a JSON header. Nothing is pickled."""
 
-import io
-import json
-import operator
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,12 +9,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from purejaxrl.core.archive import Archive
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.files import check_format, write_whole
 from purejaxrl.runs.hosts import is_key
 
-FORMAT = 1
-_HEADER = "purejaxrl_policy"
+ARCHIVE = Archive(
+    header_name="purejaxrl_policy",
+    format=1,
+    if_damaged="is not a policy, or it is damaged. Give a run folder, or a file from Policy.save.",
+    header_dtype=bytes,
+)
 
 
 def _files_by_run(folder: Path) -> dict[int, Path]:
@@ -66,33 +65,7 @@ def write(
         raise UsageError(f"A policy is an .npz file. End {path} in .npz.")
     if path.exists() and not overwrite:
         raise UsageError(f"{path} already exists. Choose another name, or pass overwrite=True.")
-    contents: dict[str, Any] = {name: _to_numpy(array) for name, array in arrays.items()}
-    contents[_HEADER] = np.array(json.dumps({"format": FORMAT, **header}).encode())
-    archive = io.BytesIO()
-    np.savez(archive, **contents)
-    write_whole(path, archive.getvalue())
-
-
-def read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the header and the arrays."""
-    try:
-        with open(path, "rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            arrays = dict(archive) if _HEADER in archive else {}
-        header = json.loads(arrays.pop(_HEADER).item())
-        version = operator.index(header["format"])
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError):
-        raise damaged(path) from None
-    check_format(path, version, FORMAT)
-    return header, arrays
-
-
-def damaged(path: Path) -> UsageError:
-    """Build the error for a file that is not what `write` wrote."""
-    return UsageError(
-        f"{path} is not a policy, or it is damaged. Give a run folder, or a file from Policy.save."
-    )
+    ARCHIVE.write(path, header, {name: _to_numpy(array) for name, array in arrays.items()})
 
 
 def restore(
