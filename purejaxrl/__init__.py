@@ -13,24 +13,24 @@ if TYPE_CHECKING:
     from purejaxrl.core.transition import Batch, Lookahead, Transition
     from purejaxrl.envs.adapter import Env
     from purejaxrl.envs.make import make_env
+    from purejaxrl.experiments.experiment import Experiment
     from purejaxrl.experiments.presets import preset
+    from purejaxrl.experiments.train import Result, train
     from purejaxrl.networks.torso import Torso
     from purejaxrl.policies.policy import Policy
     from purejaxrl.reports.report import report
     from purejaxrl.runs.cores import use_cpu_cores
     from purejaxrl.runs.outcome import RunResult
     from purejaxrl.runs.run import resume, run
-    from purejaxrl.training.experiment import Experiment
-    from purejaxrl.training.train import Result, train
 
 _HOMES = {
     "Agent": "core.agent",
     "Batch": "core.transition",
     "Env": "envs.adapter",
-    "Experiment": "training.experiment",
+    "Experiment": "experiments.experiment",
     "Lookahead": "core.transition",
     "Policy": "policies.policy",
-    "Result": "training.train",
+    "Result": "experiments.train",
     "RunResult": "runs.outcome",
     "Spec": "core.spec",
     "Torso": "networks.torso",
@@ -42,7 +42,7 @@ _HOMES = {
     "report": "reports.report",
     "resume": "runs.run",
     "run": "runs.run",
-    "train": "training.train",
+    "train": "experiments.train",
     "use_cpu_cores": "runs.cores",
 }
 

@@ -25,6 +25,11 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"Unknown {kind} {name!r}. Choose from: {options}.")
 
 
+def no_effect(key: str, why: str) -> UsageError:
+    """Build the error for a setting that would be ignored. `why` continues the sentence."""
+    return UsageError(f"{key} has no effect {why}.")
+
+
 def _last_part(key: str) -> str:
     return key.rpartition(".")[2]
 

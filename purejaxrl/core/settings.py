@@ -6,13 +6,13 @@ import math
 import types
 import typing
 from collections.abc import Iterator
-from typing import Any, Self, dataclass_transform
+from typing import Any, Protocol, Self, dataclass_transform, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from purejaxrl.core.errors import UsageError, unknown_name
+from purejaxrl.core.errors import UsageError, no_effect, unknown_name
 
 AUTO = "auto"
 """How None is written in files and on the command line."""
@@ -31,8 +31,24 @@ class Rule:
     infinite: bool = False
 
 
+@runtime_checkable
+class _HasCheck(Protocol):
+    def check(self, prefix: str) -> None:
+        """Refuse settings that are wrong only together."""
+
+
 def setting(default: Any, help: str, **rule: Any) -> Any:
-    """Declare a field with its default, its help text and its `Rule`."""
+    """Declare a field of a `Config`, so that it is checked and `purejaxrl list` describes it.
+
+    Args:
+        default: Its value unless set. None is written `auto`.
+        help: One sentence on what it does.
+        **rule: Any of `low` and `high` (inclusive bounds), `above` (an exclusive one), `infinite`
+            (allow ±inf), `choices`, and `needs`: the (setting, value) without which it is refused.
+
+    Returns:
+        A dataclass field.
+    """
     return dataclasses.field(default=default, metadata={"rule": Rule(help, **rule)})
 
 
@@ -56,13 +72,13 @@ class Settings:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
 
-def declared_settings(cls: Any) -> dict[str, tuple[Any, Rule]]:
+def declared_settings(cls: type) -> dict[str, tuple[Any, Rule]]:
     """Return each field's type and rule. A subclass that changes a default inherits the rule."""
     return _declared_settings(cls)
 
 
 @functools.cache
-def _declared_settings(cls: Any) -> dict[str, tuple[Any, Rule]]:
+def _declared_settings(cls: type) -> dict[str, tuple[Any, Rule]]:
     rules: dict[str, Rule] = {}
     hints: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
@@ -77,10 +93,23 @@ def _declared_settings(cls: Any) -> dict[str, tuple[Any, Rule]]:
     return {name: (hints[name], rules.get(name, Rule())) for name in names}
 
 
-def is_active(group: Any, name: str) -> bool:
-    """Tell whether a setting has any effect, given the others in its group."""
-    needs = declared_settings(type(group))[name][1].needs
-    return needs is None or getattr(group, needs[0]) == needs[1]
+def inactive_settings(group: object, prefix: str = "") -> dict[str, str]:
+    """Return the settings that another in their group has switched off, each with the reason."""
+    reasons = {}
+    for name, (_, rule) in declared_settings(type(group)).items():
+        if rule.needs and getattr(group, rule.needs[0]) != rule.needs[1]:
+            reasons[name] = f"unless {prefix}{rule.needs[0]} is {str(rule.needs[1]).lower()}"
+    return reasons
+
+
+def is_default(group: object, name: str) -> bool:
+    """Tell whether a setting is known to have its default value, or is traced and so unknown."""
+    value, default = getattr(group, name), getattr(type(group), name)
+    if isinstance(value, jax.core.Tracer):
+        return True
+    if isinstance(default, float):
+        return bool(np.all(np.float32(value) == np.float32(default)))
+    return bool(value == default)
 
 
 def has_rules(value: Any) -> bool:
@@ -89,16 +118,8 @@ def has_rules(value: Any) -> bool:
     return is_instance and any("rule" in field.metadata for field in dataclasses.fields(value))
 
 
-def inactive_error(group: Any, name: str, prefix: str) -> UsageError:
-    """Build the error for a setting that would have no effect."""
-    other, value = declared_settings(type(group))[name][1].needs or ("", "")
-    needed = str(value).lower() if isinstance(value, bool) else value
-    return UsageError(f"{prefix}{name} has no effect unless {prefix}{other} is {needed}.")
-
-
 def validate(group: Any, prefix: str = "") -> None:
     """Check every setting whose value is known; traced ones are let through."""
-    defaults = {field.name: field.default for field in dataclasses.fields(group)}
     for name, (kind, rule) in declared_settings(type(group)).items():
         value = getattr(group, name)
         if isinstance(value, jax.core.Tracer):
@@ -107,9 +128,10 @@ def validate(group: Any, prefix: str = "") -> None:
             validate(value, f"{prefix}{name}.")
         for item in _items(prefix + name, kind, value):
             _check_range(prefix + name, rule, item)
-        if not is_active(group, name) and not _same(value, defaults[name]):
-            raise inactive_error(group, name, prefix)
-    if hasattr(group, "check"):
+    for name, why in inactive_settings(group, prefix).items():
+        if not is_default(group, name):
+            raise no_effect(prefix + name, why)
+    if isinstance(group, _HasCheck):
         group.check(prefix)
 
 
@@ -152,12 +174,6 @@ def _items(name: str, kind: Any, value: Any) -> Iterator[Any]:
         yield from np.ravel(checked).tolist()
     elif checked is not None:
         yield from checked if isinstance(checked, tuple) else [checked]
-
-
-def _same(value: Any, default: Any) -> bool:
-    if isinstance(default, float):
-        return bool(np.all(np.float32(value) == np.float32(default)))
-    return bool(value == default)
 
 
 def _check_range(name: str, rule: Rule, value: Any) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from purejaxrl.agents import bounded_q
-from purejaxrl.core.errors import UsageError
-from purejaxrl.core.settings import Settings, inactive_error, is_active, setting, validate
-from purejaxrl.experiments.keys import write_group
+from purejaxrl.core.errors import UsageError, no_effect
+from purejaxrl.core.settings import Settings, inactive_settings, setting, validate
+from purejaxrl.experiments.settings import write_group
 from purejaxrl.networks.torso import Torso
 
 SIDES = {"d": "negative", "r": "positive"}
@@ -74,6 +74,6 @@ def changed(config: Config, settings: Mapping[str, Any]) -> Config:
     config = write_group(config, settings, "")
     validate(config)
     for name in settings:
-        if not is_active(config, name):
-            raise inactive_error(config, name, "")
+        if why := inactive_settings(config).get(name):
+            raise no_effect(name, why)
     return config

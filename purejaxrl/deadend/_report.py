@@ -12,7 +12,7 @@ from purejaxrl.deadend._evidence import Evidence
 from purejaxrl.deadend._flags import row_values
 from purejaxrl.deadend._model import Model
 from purejaxrl.deadend._split import BAD, GOOD, NEITHER, outcomes
-from purejaxrl.experiments.keys import group_settings
+from purejaxrl.experiments.settings import group_settings
 from purejaxrl.reports import page, plots
 
 _TEMPLATE = Path(__file__).parent / "templates" / "deadend.html"

@@ -17,7 +17,7 @@ from purejaxrl.core.files import replacing
 from purejaxrl.deadend._config import SIDES, Config, changed
 from purejaxrl.deadend._features import Features
 from purejaxrl.deadend._model import Model
-from purejaxrl.experiments.keys import group_settings
+from purejaxrl.experiments.settings import group_settings
 
 FORMAT = 1
 MODEL_FILE = "model.npz"

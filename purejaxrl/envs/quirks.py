@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from purejaxrl.core.errors import UsageError
+from purejaxrl.core.errors import no_effect
 
 _NEVER_READ = "gymnax never reads it"
 _WITHOUT_EFFECT = {
@@ -25,7 +25,7 @@ def check_effect(name: str, keys: Iterable[str]) -> None:
     """Refuse options of the environment `name` that would be ignored."""
     for key in keys:
         if reason := _WITHOUT_EFFECT.get((name, key)):
-            raise UsageError(f"env.{key} would have no effect: {reason}.")
+            raise no_effect(f"env.{key}", f"here: {reason}")
 
 
 def make_gymnax(name: str, **arguments: Any) -> tuple[Any, Any]:

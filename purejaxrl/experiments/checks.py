@@ -1,21 +1,34 @@
 """What an experiment may not be. All of it is found on the host, before anything compiles."""
 
-import jax
+import operator
+from collections.abc import Iterator
 
+from purejaxrl.buffers._replay import Layout
 from purejaxrl.core.agent import check_actions
-from purejaxrl.core.errors import UsageError
-from purejaxrl.core.settings import declared_settings, validate
+from purejaxrl.core.errors import UsageError, no_effect
+from purejaxrl.core.settings import declared_settings, inactive_settings, is_default, validate
 from purejaxrl.experiments.registry import agent_name
 from purejaxrl.networks.torso import Torso, has_image
-from purejaxrl.training.config import MemoryConfig
-from purejaxrl.training.experiment import Experiment
-from purejaxrl.training.memory import batch_shape, check_replay
-from purejaxrl.training.plan import make_plan
+from purejaxrl.training.config import MemoryConfig, TrainingConfig
+from purejaxrl.training.memory import replay_options
+from purejaxrl.training.plan import Plan, least_warmup_iterations, make_plan
 
 GROUPS = ("agent", "loop", "memory", "evaluation", "curiosity")
+_LARGEST_COUNT = 2**31 - 1
 
 
-def unavailable_settings(experiment: Experiment) -> dict[str, str]:
+def groups(experiment: TrainingConfig) -> Iterator[tuple[str, object]]:
+    """Yield each group of settings that the experiment has, with its name."""
+    return ((name, group) for name in GROUPS if (group := vars(experiment)[name]) is not None)
+
+
+def owner(experiment: TrainingConfig, key: str) -> tuple[object, str]:
+    """Return the group that holds the setting with a dotted key, and its name there."""
+    path, _, name = key.rpartition(".")
+    return operator.attrgetter(path)(experiment), name
+
+
+def unavailable_settings(experiment: TrainingConfig) -> dict[str, str]:
     """Return the dotted keys that this agent and environment cannot honour, with the reasons."""
     traits, name = experiment._traits, agent_name(experiment._module)
     reasons = {}
@@ -36,49 +49,80 @@ def unavailable_settings(experiment: Experiment) -> dict[str, str]:
         replay = [f"memory.{field}" for field in declared_settings(MemoryConfig)]
         for key in (*replay, "loop.updates", "loop.warmup_steps"):
             reasons[key] = f"{name} learns from fresh rollouts, not from replay"
-        if hasattr(experiment.agent, "n_step"):
+        if "n_step" in declared_settings(type(experiment.agent)):
             reasons["memory.n_step"] += "; set agent.n_step"
     if not has_image(experiment.env.spec):
-        for group in ("agent", "curiosity"):
-            if isinstance(getattr(getattr(experiment, group), "network", None), Torso):
-                reasons[f"{group}.network.channels"] = "the observation holds no image"
-    return reasons
+        for prefix, group in groups(experiment):
+            if isinstance(vars(group).get("network"), Torso):
+                reasons[f"{prefix}.network.channels"] = "the observation holds no image"
+    return {key: f"here: {reason}" for key, reason in reasons.items()}
 
 
-def unavailable_error(key: str, reason: str) -> UsageError:
-    """Build the error for a setting that would be ignored."""
-    return UsageError(f"{key} cannot be used here: {reason}.")
+def idle_settings(experiment: TrainingConfig) -> dict[str, str]:
+    """Return the unavailable settings and those that others switch off, with the reasons."""
+    switched_off = {
+        f"{prefix}.{name}": why
+        for prefix, group in groups(experiment)
+        for name, why in inactive_settings(group, f"{prefix}.").items()
+    }
+    return switched_off | unavailable_settings(experiment)
 
 
-def check_experiment(experiment: Experiment) -> None:
+def check_experiment(experiment: TrainingConfig) -> None:
     """Raise a `UsageError` for the first thing that is wrong."""
-    if not isinstance(experiment, Experiment):
+    if not isinstance(experiment, TrainingConfig):
         raise UsageError(f"Expected an Experiment, from preset(...), not {experiment!r}.")
     traits, name = experiment._traits, agent_name(experiment._module)
     check_actions(name, traits, experiment.env.spec)
     if not isinstance(experiment.steps, int) or experiment.steps < 1:
         raise UsageError(f"steps must be a whole number from 1, not {experiment.steps!r}.")
-    for group in GROUPS:
-        if getattr(experiment, group) is not None:
-            validate(getattr(experiment, group), f"{group}.")
-    _check_unavailable(experiment)
+    for prefix, group in groups(experiment):
+        validate(group, f"{prefix}.")
+    for key, why in unavailable_settings(experiment).items():
+        if not is_default(*owner(experiment, key)):
+            raise no_effect(key, why)
     if traits.demonstrations and experiment.demos is None:
         raise UsageError(f"{name} needs demonstrations: pass --demos FILE, or demos= in Python.")
     if experiment.demos is not None and not traits.demonstrations:
         raise UsageError(f"{name} cannot learn from demonstrations. Use dqfd.")
     plan = make_plan(experiment)
+    _check_budget(experiment, plan)
     if not traits.on_policy:
-        check_replay(experiment, plan)
+        _check_replay(experiment, plan)
     if hasattr(experiment.agent, "check_batch"):
-        experiment.agent.check_batch(batch_shape(experiment))
+        experiment.agent.check_batch(experiment._batch_shape)
 
 
-def _check_unavailable(experiment: Experiment) -> None:
-    for key, reason in unavailable_settings(experiment).items():
-        *path, field = key.split(".")
-        group = experiment
-        for part in path:
-            group = getattr(group, part)
-        value = getattr(group, field)
-        if not isinstance(value, jax.core.Tracer) and value != getattr(type(group), field):
-            raise unavailable_error(key, reason)
+def _check_budget(experiment: TrainingConfig, plan: Plan) -> None:
+    warmup, agent = experiment.loop.warmup_steps, vars(experiment.agent)
+    if warmup is not None and plan.warmup_iterations * plan.steps_per_iteration >= experiment.steps:
+        raise UsageError(
+            f"loop.warmup_steps ({warmup:,}) leaves none of the {experiment.steps:,} "
+            "steps for learning. Lower it, or raise the steps."
+        )
+    if plan.warmup_iterations < (least := least_warmup_iterations(experiment)):
+        raise UsageError(
+            f"loop.warmup_steps must be at least {least * plan.steps_per_iteration}, "
+            "to fill the first sequences."
+        )
+    gradient_steps = plan.updates * agent.get("epochs", 1) * agent.get("minibatches", 1)
+    if (count := max(plan.iterations, gradient_steps)) > _LARGEST_COUNT:
+        raise UsageError(
+            f"{experiment.steps:,} steps need {count:,} iterations or gradient steps, more than "
+            "the 2**31 that can be counted. Raise loop.num_envs."
+        )
+
+
+def _check_replay(experiment: TrainingConfig, plan: Plan) -> None:
+    config = experiment.memory
+    try:
+        Layout(**replay_options(experiment, plan), protected=0).check()
+    except UsageError as error:
+        raise UsageError(f"memory.{error}") from None
+    if plan.capacity < plan.steps_per_iteration:
+        raise UsageError(
+            f"memory.capacity ({plan.capacity}) must hold one iteration's "
+            f"{plan.steps_per_iteration} steps."
+        )
+    if config.combined >= config.batch_size:
+        raise UsageError(f"memory.combined must be below memory.batch_size ({config.batch_size}).")

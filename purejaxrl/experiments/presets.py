@@ -16,11 +16,11 @@ from purejaxrl.core.spec import Spec
 from purejaxrl.core.transition import Transition, checked_batch
 from purejaxrl.envs.adapter import Env
 from purejaxrl.envs.make import EnvSource, env_ids, make_env, with_options
-from purejaxrl.experiments import keys
+from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.experiments.registry import AGENTS, agent_name, find_agent
+from purejaxrl.experiments.settings import checked, flatten, write_settings
 from purejaxrl.networks.torso import has_image
 from purejaxrl.training.config import EvaluationConfig, LoopConfig, MemoryConfig
-from purejaxrl.training.experiment import Experiment
 
 _DEFAULT_STEPS = 100_000
 _ROLLOUT_DEFAULTS = {"steps": 400_000, "loop.rollout_steps": 32}
@@ -46,8 +46,11 @@ def preset(
         recurrent: Give the agent a GRU.
         curiosity: Add an intrinsic reward.
         demos: Demonstrations for `dqfd`: a file, a `Dataset`, or whole episodes as a `Transition`.
+
+    Returns:
+        A checked `Experiment`, for `train` or `run`.
     """
-    given = keys.flatten(settings or {})
+    given = flatten(settings or {})
     for key, value in {"steps": steps, "agent.recurrent": recurrent or None}.items():
         if value is not None and given.setdefault(key, value) != value:
             raise UsageError(f"{key} is given twice, as {value} and as {given[key]}.")
@@ -65,7 +68,7 @@ def build(
 ) -> Experiment:
     """Apply `settings` to the preset, or without `tuned`, to the plain defaults."""
     unchecked = draft(agent, env, settings, curiosity=curiosity, demos=demos, tuned=tuned)
-    return keys.finish(unchecked, settings)
+    return checked(unchecked, settings)
 
 
 def draft(
@@ -78,7 +81,7 @@ def draft(
     tuned: bool,
 ) -> Experiment:
     """`build` without the last checks, for a sweep that has settings still to add."""
-    module, given = find_agent(agent), keys.flatten(settings)
+    module, given = find_agent(agent), flatten(settings)
     options = {k[4:]: given.pop(k) for k in list(given) if k.startswith("env.") and k != "env.id"}
     env = with_options(env, options) if isinstance(env, Env) else make_env(env, **options)
     experiment = Experiment(
@@ -94,8 +97,8 @@ def draft(
     )
     if tuned:
         # The user's settings decide which sections fit, and then win over them.
-        experiment = keys.write_settings(experiment, _tuned(keys.write_settings(experiment, given)))
-    return keys.write_settings(experiment, given)
+        experiment = write_settings(experiment, _tuned(write_settings(experiment, given)))
+    return write_settings(experiment, given)
 
 
 def shipped_presets() -> list[tuple[str, str]]:
@@ -117,7 +120,7 @@ def _sections(agent: str) -> dict[str, dict[str, Any]]:
 
 def _tuned(asked: Experiment) -> dict[str, Any]:
     spec, env = asked.env.spec, asked.env._origin.id
-    on_policy, recurrent = asked._traits.on_policy, getattr(asked.agent, "recurrent", False)
+    on_policy, recurrent = asked._traits.on_policy, vars(asked.agent).get("recurrent", False)
     sections = _sections(agent_name(asked._module))
     # An environment's section is tuned for the agent's usual kind of memory.
     usual = on_policy == asked._module.Config().traits.on_policy
@@ -133,8 +136,8 @@ def _tuned(asked: Experiment) -> dict[str, Any]:
     }
     tuned = dict(_ROLLOUT_DEFAULTS) if on_policy else {}
     for name in (name for name in fits if fits[name] and name in sections):
-        section = keys.flatten(sections[name])
-        tuned |= keys.flatten(sections.get(section.pop("like", ""), {})) | section
+        section = flatten(sections[name])
+        tuned |= flatten(sections.get(section.pop("like", ""), {})) | section
     return tuned
 
 

@@ -16,7 +16,7 @@ from purejaxrl.data._table import check_size
 from purejaxrl.envs.adapter import Env, EnvState
 from purejaxrl.policies.policy import Policy
 from purejaxrl.policies.policy_header import check_fit
-from purejaxrl.training.evaluation import blank_carry
+from purejaxrl.training.acting import start_episodes
 
 _MOST_ENVS = 256
 _MOST_STEPS = 128
@@ -97,8 +97,7 @@ def _start(
     env: Env, policy: Policy | None, key: jax.Array, lanes: int
 ) -> tuple[Playing, jax.Array]:
     keys = jax.random.split(key, lanes + 1)
-    carry = () if policy is None else blank_carry(policy._actor(), env.spec, lanes, key)
-    return (jax.vmap(env.reset)(keys[1:]), carry), keys[0]
+    return tuple(start_episodes(policy and policy._actor(), env, keys[1:])), keys[0]
 
 
 @jax.jit(static_argnames=("lanes", "length", "explore"))

@@ -13,10 +13,10 @@ from flax import struct
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree, Spec, leading_shape
 from purejaxrl.core.trees import take
+from purejaxrl.experiments.train import Result
 from purejaxrl.policies import policy_file, policy_header
 from purejaxrl.policies.policy_layout import Layout, needs
 from purejaxrl.training.learner import Actor
-from purejaxrl.training.train import Result
 
 
 class Policy(struct.PyTreeNode):

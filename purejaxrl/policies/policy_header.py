@@ -14,8 +14,8 @@ from purejaxrl.core.imports import load_object, require_path
 from purejaxrl.core.settings import as_arrays, declared_settings
 from purejaxrl.core.spec import ArraySpec, PyTree, Spec
 from purejaxrl.core.trees import strongly_typed
-from purejaxrl.experiments.keys import group_settings, write_group
 from purejaxrl.experiments.registry import agent_name, find_agent
+from purejaxrl.experiments.settings import group_settings, write_group
 from purejaxrl.networks.torso import Torso
 from purejaxrl.training.learner import Actor
 from purejaxrl.training.normalizer import ObservationNormalizer

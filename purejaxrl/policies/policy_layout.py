@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from purejaxrl.core.spec import PyTree, blank_observation
-from purejaxrl.training.evaluation import decision_shapes
+from purejaxrl.training.acting import decision_shapes
 from purejaxrl.training.learner import Actor
 
 

@@ -10,12 +10,11 @@ import jax
 import psutil
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.networks.torso import has_image, is_image
 from purejaxrl.runs import hosts
 from purejaxrl.runs.job import Job
 from purejaxrl.runs.program import Program, program_key
-from purejaxrl.training.experiment import Experiment
-from purejaxrl.training.memory import batch_shape
 
 _USABLE_SHARE = 0.8
 _ROWS_THAT_FILL_A_CACHE = 256
@@ -31,7 +30,7 @@ class Cohort(NamedTuple):
 
 def fastest_cpu_width(experiment: Experiment) -> int:
     """Return the most runs to put on one CPU device: beyond that, they crowd its caches."""
-    rows = 0 if experiment._traits.on_policy else math.prod(batch_shape(experiment))
+    rows = 0 if experiment._traits.on_policy else math.prod(experiment._batch_shape)
     return 1 if has_image(experiment.env.spec) or rows >= _ROWS_THAT_FILL_A_CACHE else 4
 
 
@@ -110,7 +109,7 @@ def bytes_per_run(experiment: Experiment, program: Program) -> int:
         math.prod(array.shape) * (32 if is_image(array.shape) else 4)
         for array in jax.tree.leaves(experiment.env.spec.observation)
     )
-    rows = max(math.prod(batch_shape(experiment)), experiment.evaluation.final_episodes)
+    rows = max(math.prod(experiment._batch_shape), experiment.evaluation.final_episodes)
     return 2 * held + 4 * rows * (units + cells)
 
 

@@ -14,11 +14,12 @@ import tomli_w
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.files import check_format, is_placeholder
 from purejaxrl.core.settings import AUTO, coerce
-from purejaxrl.experiments import keys, presets
+from purejaxrl.experiments import presets
+from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.experiments.registry import AGENTS
+from purejaxrl.experiments.settings import checked, flatten, write_settings
 from purejaxrl.reports.records import FORMAT
 from purejaxrl.runs.job import Job, make_job
-from purejaxrl.training.experiment import Experiment
 
 DEMOS = "demos.npz"
 _NOT_SETTINGS = ("seeds", "seed", "preset", "demos", "agent.name", "env.id")
@@ -69,8 +70,8 @@ def read(path: Path) -> Request:
         # Any other key is taken for a setting, and refused there with the nearest one.
         if isinstance(value, dict) and name not in _TABLES:
             raise unknown_name("table", name, _TABLES)
-    sweep = keys.flatten(content.pop("sweep", {}))
-    values = keys.flatten(content)
+    sweep = flatten(content.pop("sweep", {}))
+    values = flatten(content)
     for key, table in {"agent.name": "[agent] name", "env.id": "[env] id"}.items():
         if not isinstance(values.get(key), str):
             raise UsageError(f'{path} does not give {key}. Add {table} = "...".')
@@ -191,7 +192,7 @@ def _refuse_idle_settings(
         build_job(dataclasses.replace(below, values=below.values | demos))
         idle = {key: value for key, value in idle.items() if key not in from_file}
     if idle:
-        keys.finish(keys.write_settings(base, job.grid[0]), idle)
+        checked(write_settings(base, job.grid[0]), idle)
 
 
 def _stored(value: Any) -> Any:

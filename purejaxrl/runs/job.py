@@ -10,8 +10,8 @@ import numpy as np
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.settings import AUTO, coerce
-from purejaxrl.experiments import keys
-from purejaxrl.training.experiment import Experiment
+from purejaxrl.experiments.experiment import Experiment
+from purejaxrl.experiments.settings import flatten
 
 _SEED_LIMIT = 2**32
 
@@ -66,7 +66,7 @@ def make_job(base: Experiment, *, seeds: Any, seed: Any, sweep: Mapping[str, Any
         )
     if not isinstance(sweep, Mapping | None):
         raise UsageError('sweep must map keys to values, as in {"agent.gamma": [0.9, 0.99]}.')
-    values = {key: _values(key, given) for key, given in keys.flatten(sweep or {}).items()}
+    values = {key: _values(key, given) for key, given in flatten(sweep or {}).items()}
     return Job([base.with_settings(point) for point in _grid(values)], values, seeds, seed)
 
 

@@ -1,5 +1,6 @@
 """The parts of the loop, compiled for many runs at once and spread over devices."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,12 +10,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from jax.tree_util import GetAttrKey
 
 from purejaxrl.core.agent import Metrics
 from purejaxrl.core.spec import PyTree
-from purejaxrl.core.trees import take
+from purejaxrl.core.trees import SAME_IN_EVERY_RUN, take
+from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.training import loop
-from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.loop import RunState
 
 _RUNS = "runs"
@@ -143,10 +145,10 @@ class Program:
                 )
                 return one(experiment, seed, *state, *shared)
 
-            axes = tuple(_run_axes(part) for part in state)
+            axes = _run_axes(state)
             if len(inputs.seeds) == 1:  # A batch axis of one only hinders XLA's vectoriser.
                 return take(run(*take((inputs.varying, inputs.seeds, state), 0)), None)
-            state = tuple(_unbatch_clocks(part) for part in state)
+            state = _without_run_axis(axes, state)
             return jax.vmap(run, (0, 0, axes))(inputs.varying, inputs.seeds, state)
 
         def on_all(inputs: Inputs, *rest: Any) -> Any:
@@ -167,20 +169,21 @@ def _worth_a_wide_evaluation() -> bool:
     return jax.default_backend() != "cpu"
 
 
-def _is_clock(path: tuple[Any, ...]) -> bool:
-    """Counters that are the same in every run. Kept unbatched, they keep a buffer's write a slice
-    update and a periodic step a real branch."""
-    part, name = path[0].name, getattr(path[-1], "name", None)
-    clocks = {"learner": ("updates",), "memory": ("size", "_cursor"), "iteration": ("iteration",)}
-    return name in clocks.get(part, ())
+def _run_axes(node: PyTree) -> PyTree:
+    """Return `vmap`'s axes for a state: None for fields marked as the same in every run.
+
+    Unbatched, such a counter keeps a buffer's write a slice update and a periodic step a branch.
+    """
+    children, structure = jax.tree.flatten_with_path(node, is_leaf=lambda child: child is not node)
+    if children and children[0][1] is node:
+        return 0
+    fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
+    shared = {(GetAttrKey(f.name),) for f in fields if f.metadata.get(SAME_IN_EVERY_RUN)}
+    return structure.unflatten(None if path in shared else _run_axes(x) for path, x in children)
 
 
-def _run_axes(state: RunState) -> RunState:
-    return jax.tree.map_with_path(lambda path, _: None if _is_clock(path) else 0, state)
-
-
-def _unbatch_clocks(state: RunState) -> RunState:
-    return jax.tree.map_with_path(lambda path, x: x[0] if _is_clock(path) else x, state)
+def _without_run_axis(axes: PyTree, state: PyTree) -> PyTree:
+    return jax.tree.map(lambda x, axis: x[0] if axis is None else x, state, axes)
 
 
 def _as_array(leaf: Any) -> np.ndarray:

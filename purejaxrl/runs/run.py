@@ -15,6 +15,7 @@ import jax
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.experiments.checks import check_experiment
+from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.policies.policy import Policy
 from purejaxrl.reports import records
 from purejaxrl.runs import checkpoints, config_file, hosts, outcome
@@ -26,7 +27,6 @@ from purejaxrl.runs.job import Job, make_job
 from purejaxrl.runs.logs import require_tensorboard
 from purejaxrl.runs.outcome import RunResult
 from purejaxrl.runs.outputs import Callback, Outputs
-from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.plan import make_plan
 
 __all__ = ["resume", "run"]

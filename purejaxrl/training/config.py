@@ -1,6 +1,14 @@
-"""The settings of the loop, of its memory and of evaluation."""
+"""What the loop is given: its own settings, an agent and an environment."""
 
+from typing import Any
+
+from flax import struct
+
+from purejaxrl.agents.curiosity import Config as CuriosityConfig
+from purejaxrl.core.agent import Agent, Traits
 from purejaxrl.core.settings import Settings, setting
+from purejaxrl.core.transition import Transition
+from purejaxrl.envs.adapter import Env
 
 _PRIORITIZED = ("prioritized", True)
 
@@ -43,3 +51,29 @@ class EvaluationConfig(Settings):
     count: int = setting(10, "Evaluations, evenly spaced; at most one an iteration.", low=1)
     episodes: int = setting(8, "Episodes in each.", low=1)
     final_episodes: int = setting(128, "Fresh episodes that score the final policy.", low=1)
+
+
+class TrainingConfig(struct.PyTreeNode):
+    """The fields of an `Experiment`. The loop takes them as checked."""
+
+    agent: Any
+    env: Env
+    loop: LoopConfig
+    memory: MemoryConfig
+    evaluation: EvaluationConfig
+    curiosity: CuriosityConfig | None
+    demos: Transition | None
+    steps: int = struct.field(pytree_node=False)
+    _module: Agent = struct.field(pytree_node=False)
+
+    @property
+    def _traits(self) -> Traits:
+        return self.agent.traits
+
+    @property
+    def _batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of the batches that the agent gets."""
+        traits, loop, memory = self._traits, self.loop, self.memory
+        if traits.on_policy:
+            return loop.rollout_steps + traits.overlap, loop.num_envs
+        return (memory.sequence_length,) * traits.sequences + (memory.batch_size,)

@@ -1,29 +1,14 @@
 """The mean return of a policy that neither explores nor learns."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.core.spec import PyTree, Spec, blank_observation
-from purejaxrl.core.trees import zeros_like
 from purejaxrl.envs.adapter import Env
+from purejaxrl.training.acting import Episodes, act_and_step, start_episodes
 from purejaxrl.training.learner import Actor
 from purejaxrl.training.philox import fold_in
 
-
-def decision_shapes(actor: Actor, spec: Spec, rows: int, key: jax.Array) -> tuple[Any, Any, Any]:
-    """Return the shapes of the actions, the carry and the extras that `act` gives."""
-
-    def decide(actor: Actor, key: jax.Array) -> Any:
-        return actor.act(blank_observation(spec, rows), key, None, explore=True)
-
-    return jax.eval_shape(decide, actor, key)
-
-
-def blank_carry(actor: Actor, spec: Spec, rows: int, key: jax.Array) -> PyTree:
-    """Return the carry of `rows` new episodes."""
-    return zeros_like(decision_shapes(actor, spec, rows, key)[1])
+_Playing = tuple[jax.Array, jax.Array, jax.Array, Episodes]
 
 
 def mean_return(
@@ -51,23 +36,17 @@ def episode_returns(
     def keys_at(time: int | jax.Array) -> jax.Array:
         return jax.vmap(fold_in, (0, None))(own, time)
 
-    def unfinished(loop: tuple[Any, ...]) -> jax.Array:
+    def unfinished(loop: _Playing) -> jax.Array:
         time, running, *_ = loop
         return running.any() & (time < env.params.max_steps_in_episode)
 
-    def step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
-        time, running, returns, envs, carry = loop
-        act_key = keys_at(2 * time + 1)[0]
-        action, carry, _ = actor.act(envs.observation, act_key, carry, explore=False)
-        envs, moved = jax.vmap(env.step)(keys_at(2 * time + 2), envs, action)
-        returns += jnp.where(running, moved.reward, 0.0)
-        return time + 1, running & ~moved.done, returns, envs, carry
+    def step(loop: _Playing) -> _Playing:
+        time, running, returns, under_way = loop
+        keys = keys_at(2 * time + 1)[0], keys_at(2 * time + 2)
+        under_way, transition = act_and_step(actor, env, under_way, *keys, explore=False)
+        returns += jnp.where(running, transition.reward, 0.0)
+        return time + 1, running & ~transition.done, returns, under_way
 
-    start = (
-        jnp.zeros((), jnp.int32),
-        jnp.ones(episodes, bool),
-        jnp.zeros(episodes, jnp.float32),
-        jax.vmap(env.reset)(keys_at(0)),
-        blank_carry(actor, env.spec, episodes, key),
-    )
-    return jax.lax.while_loop(unfinished, step, start)[2]
+    zeros = jnp.zeros(episodes, jnp.float32)
+    first_step = jnp.int32(0), zeros == 0, zeros, start_episodes(actor, env, keys_at(0))
+    return jax.lax.while_loop(unfinished, step, first_step)[2]

@@ -8,14 +8,16 @@ import jax.numpy as jnp
 from flax import struct
 
 from purejaxrl.agents import curiosity
-from purejaxrl.core.agent import Metrics
+from purejaxrl.core.agent import Agent, Metrics
 from purejaxrl.core.settings import as_arrays
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch, Transition, as_batch
 from purejaxrl.core.trees import strongly_typed
-from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.config import TrainingConfig
 from purejaxrl.training.normalizer import ObservationNormalizer, RewardNormalizer
 from purejaxrl.training.plan import Plan
+
+Decision = tuple[jax.Array, PyTree, dict[str, PyTree]]
 
 
 class Actor(struct.PyTreeNode):
@@ -23,12 +25,10 @@ class Actor(struct.PyTreeNode):
 
     state: Any
     normalizer: ObservationNormalizer
-    module: Any = struct.field(pytree_node=False)
+    module: Agent = struct.field(pytree_node=False)
     spec: Spec = struct.field(pytree_node=False)
 
-    def act(
-        self, observation: PyTree, key: jax.Array, carry: PyTree, *, explore: bool
-    ) -> tuple[jax.Array, PyTree, dict[str, PyTree]]:
+    def act(self, observation: PyTree, key: jax.Array, carry: PyTree, *, explore: bool) -> Decision:
         seen = self.normalizer(observation)
         return self.module.act(self.state, seen, key, carry, explore=explore)
 
@@ -42,7 +42,7 @@ class Learner(struct.PyTreeNode):
     symlog_rewards: bool = struct.field(pytree_node=False)
 
     @classmethod
-    def create(cls, experiment: Experiment, plan: Plan, key: jax.Array) -> "Learner":
+    def create(cls, experiment: TrainingConfig, plan: Plan, key: jax.Array) -> "Learner":
         spec, loop, module = experiment.env.spec, experiment.loop, experiment._module
         agent_key, curiosity_key = jax.random.split(key)
         state = strongly_typed(module.init(agent_key, spec, _scheduled(experiment.agent, plan)))

@@ -10,14 +10,15 @@ from jax.flatten_util import ravel_pytree
 
 from purejaxrl.core.agent import PRIORITY, Metrics
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.spec import PyTree, random_action
+from purejaxrl.core.spec import PyTree
 from purejaxrl.core.transition import Batch, Transition
-from purejaxrl.core.trees import reset_where, take, zeros_like
+from purejaxrl.core.trees import counter_field, take, zeros_like
 from purejaxrl.envs.adapter import EnvState
-from purejaxrl.training.evaluation import decision_shapes, mean_return
-from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.acting import Episodes, act_and_step, decision_shapes
+from purejaxrl.training.config import TrainingConfig
+from purejaxrl.training.evaluation import mean_return
 from purejaxrl.training.learner import Learner
-from purejaxrl.training.memory import Memory, new_memory
+from purejaxrl.training.memory import Memory, Rollout, Uniform, new_memory
 from purejaxrl.training.philox import cheap_key, fold_in
 from purejaxrl.training.plan import make_plan
 from purejaxrl.training.tally import Tally
@@ -35,17 +36,17 @@ class RunState(struct.PyTreeNode):
     """
 
     learner: Learner
-    memory: Any
+    memory: Rollout | Uniform
     envs: EnvState
     carry: PyTree
     tally: Tally
     key: jax.Array
     evaluation_key: jax.Array
-    iteration: jax.Array
     diverged_at: jax.Array
+    iteration: jax.Array = counter_field()
 
 
-def start(experiment: Experiment, key: jax.Array) -> RunState:
+def start(experiment: TrainingConfig, key: jax.Array) -> RunState:
     """Set a run up, then pre-train and warm up."""
     plan = make_plan(experiment)
     state = _first_state(experiment, cheap_key(key))
@@ -57,13 +58,13 @@ def start(experiment: Experiment, key: jax.Array) -> RunState:
     return state
 
 
-def advance(experiment: Experiment, state: RunState, iterations: int | jax.Array) -> RunState:
+def advance(experiment: TrainingConfig, state: RunState, iterations: int | jax.Array) -> RunState:
     """Run some iterations. How a run is cut into such calls does not change it."""
     return _repeat(iterations, lambda state: _iterate(experiment, state, True), state)
 
 
 def report(
-    experiment: Experiment, state: RunState, final: bool | jax.Array = False
+    experiment: TrainingConfig, state: RunState, final: bool | jax.Array = False
 ) -> tuple[RunState, Metrics]:
     """Evaluate, and hand over the means since the last report. Training is not affected.
 
@@ -75,7 +76,7 @@ def report(
     return state.replace(tally=state.tally.cleared()), state.tally.means() | {"eval_return": score}
 
 
-def final_return(experiment: Experiment, state: RunState) -> jax.Array:
+def final_return(experiment: TrainingConfig, state: RunState) -> jax.Array:
     """Score the policy on episodes that no report has used."""
     return _score(experiment, state, True, at_once=experiment.evaluation.final_episodes)
 
@@ -101,7 +102,7 @@ def learn(
     return learner, memory, {name: values.mean() for name, values in metrics.items()}
 
 
-def _first_state(experiment: Experiment, key: jax.Array) -> RunState:
+def _first_state(experiment: TrainingConfig, key: jax.Array) -> RunState:
     env, num_envs, plan = experiment.env, experiment.loop.num_envs, make_plan(experiment)
     key, learner_key, env_key, evaluation_key = jax.random.split(key, 4)
     learner = Learner.create(experiment, plan, learner_key)
@@ -122,18 +123,18 @@ def _first_state(experiment: Experiment, key: jax.Array) -> RunState:
         tally,
         key,
         evaluation_key,
-        zero,
-        zero + NOT_DIVERGED,
+        diverged_at=zero + NOT_DIVERGED,
+        iteration=zero,
     )
     return state.replace(tally=Tally.create(num_envs, _metric_names(experiment, state)))
 
 
-def _metric_names(experiment: Experiment, state: RunState) -> tuple[str, ...]:
+def _metric_names(experiment: TrainingConfig, state: RunState) -> tuple[str, ...]:
     names = sorted(jax.eval_shape(lambda state: _learn(experiment, state, 1)[1], state))
     return (*names, *(["curiosity_reward"] if experiment.curiosity else []))
 
 
-def _iterate(experiment: Experiment, state: RunState, learning: bool) -> RunState:
+def _iterate(experiment: TrainingConfig, state: RunState, learning: bool) -> RunState:
     at_random = not learning and not experiment._traits.on_policy
     state, rollout = _collect(experiment, state, at_random)
     learner, rollout, received = state.learner.receive(rollout, _gamma(experiment))
@@ -148,27 +149,26 @@ def _iterate(experiment: Experiment, state: RunState, learning: bool) -> RunStat
 
 
 def _collect(
-    experiment: Experiment, state: RunState, at_random: bool
+    experiment: TrainingConfig, state: RunState, at_random: bool
 ) -> tuple[RunState, Transition]:
     env, loop, actor = experiment.env, experiment.loop, state.learner.actor
 
-    def step(moving: tuple[Any, ...], key: jax.Array) -> tuple[tuple[Any, ...], Transition]:
-        envs, carry, tally = moving
+    def step(
+        both: tuple[Episodes, Tally], key: jax.Array
+    ) -> tuple[tuple[Episodes, Tally], Transition]:
         keys = jax.random.split(key, loop.num_envs + 1)
-        action, carry, extras = actor.act(envs.observation, keys[0], carry, explore=True)
-        if at_random:
-            action = random_action(env.spec, keys[0], loop.num_envs)
-        envs, moved = jax.vmap(env.step)(keys[1:], envs, action)
-        moving = envs, reset_where(moved.done, carry), tally.add_step(moved)
-        return moving, moved.replace(extras=extras)
+        episodes, transition = act_and_step(
+            actor, env, both[0], keys[0], keys[1:], explore=True, at_random=at_random
+        )
+        return (episodes, both[1].add_step(transition)), transition
 
     kept, key = jax.random.split(state.key)
-    moving = state.envs, state.carry, state.tally
-    (envs, carry, tally), rollout = _scan(step, moving, key, loop.rollout_steps)
+    before = Episodes(state.envs, state.carry), state.tally
+    ((envs, carry), tally), rollout = _scan(step, before, key, loop.rollout_steps)
     return state.replace(envs=envs, carry=carry, tally=tally, key=kept), rollout
 
 
-def _learn(experiment: Experiment, state: RunState, count: int) -> tuple[RunState, Metrics]:
+def _learn(experiment: TrainingConfig, state: RunState, count: int) -> tuple[RunState, Metrics]:
     plan = make_plan(experiment)
     learning = plan.iterations - plan.warmup_iterations
     progress = jnp.maximum(state.iteration - plan.warmup_iterations, 0) / max(learning - 1, 1)
@@ -186,7 +186,7 @@ def _learn(experiment: Experiment, state: RunState, count: int) -> tuple[RunStat
 
 
 def _score(
-    experiment: Experiment, state: RunState, final: bool | jax.Array, *, at_once: int
+    experiment: TrainingConfig, state: RunState, final: bool | jax.Array, *, at_once: int
 ) -> jax.Array:
     """A diverged policy still picks some action, but its score would mean nothing."""
     config = experiment.evaluation
@@ -202,7 +202,7 @@ def _note_divergence(state: RunState, values: jax.Array) -> RunState:
     return state.replace(diverged_at=jnp.where(first, state.iteration, state.diverged_at))
 
 
-def _gamma(experiment: Experiment) -> jax.Array:
+def _gamma(experiment: TrainingConfig) -> jax.Array:
     return jnp.asarray(experiment.agent.gamma, jnp.float32)
 
 

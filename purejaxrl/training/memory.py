@@ -1,4 +1,4 @@
-"""What stands between collecting and updating. The loop is the same for all of them."""
+"""Where transitions wait between collection and an update: the latest rollout, or replay."""
 
 from typing import Any, Protocol, Self
 
@@ -7,12 +7,10 @@ import jax.numpy as jnp
 from flax import struct
 
 from purejaxrl.buffers import PrioritizedReplay, Replay
-from purejaxrl.buffers._replay import Layout
 from purejaxrl.core.agent import PRIORITY, Metrics
-from purejaxrl.core.errors import UsageError
 from purejaxrl.core.transition import Batch, Transition, as_batch
 from purejaxrl.core.trees import zeros_like
-from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.config import TrainingConfig
 from purejaxrl.training.plan import Plan
 
 
@@ -74,13 +72,13 @@ class Prioritized(Uniform):
 
 
 def new_memory(
-    experiment: Experiment, plan: Plan, example: Transition, demos: Transition | None
+    experiment: TrainingConfig, plan: Plan, example: Transition, demos: Transition | None
 ) -> Rollout | Uniform:
     """Allocate the memory that the agent's traits ask for."""
     config = experiment.memory
     if experiment._traits.on_policy:
-        return Rollout(zeros_like(example, *batch_shape(experiment)))
-    options: dict[str, Any] = _replay_options(experiment, plan) | {"demos": demos}
+        return Rollout(zeros_like(example, *experiment._batch_shape))
+    options: dict[str, Any] = replay_options(experiment, plan) | {"demos": demos}
     if not config.prioritized:
         return Uniform(Replay.create(example, **options), config.batch_size)
     buffer = PrioritizedReplay.create(
@@ -93,31 +91,8 @@ def new_memory(
     return Prioritized(buffer, config.batch_size, jnp.float32(config.importance_exponent))
 
 
-def batch_shape(experiment: Experiment) -> tuple[int, ...]:
-    """Return the leading axes of the batches that the agent will get."""
-    traits, loop, config = experiment._traits, experiment.loop, experiment.memory
-    if traits.on_policy:
-        return loop.rollout_steps + traits.overlap, loop.num_envs
-    return (config.sequence_length, config.batch_size) if traits.sequences else (config.batch_size,)
-
-
-def check_replay(experiment: Experiment, plan: Plan) -> None:
-    """Refuse a replay that could not be built or filled."""
-    config = experiment.memory
-    try:
-        Layout(**_replay_options(experiment, plan), protected=0).check()
-    except UsageError as error:
-        raise UsageError(f"memory.{error}") from None
-    if plan.capacity < plan.steps_per_iteration:
-        raise UsageError(
-            f"memory.capacity ({plan.capacity}) must hold one iteration's "
-            f"{plan.steps_per_iteration} steps."
-        )
-    if config.combined >= config.batch_size:
-        raise UsageError(f"memory.combined must be below memory.batch_size ({config.batch_size}).")
-
-
-def _replay_options(experiment: Experiment, plan: Plan) -> dict[str, Any]:
+def replay_options(experiment: TrainingConfig, plan: Plan) -> dict[str, Any]:
+    """Return the arguments of `Replay.create` that the experiment's settings give."""
     config = experiment.memory
     return {
         "capacity": plan.capacity,

@@ -1,20 +1,28 @@
-"""Philox keys: on a CPU, each use of JAX's default Threefry is a loop of its own.
+"""Philox 4x32-10 keys (Salmon 2011): on a CPU, each use of JAX's default is a loop of its own.
 
-Philox multiplies with `lax.mulhi`, which XLA's partitioner cannot read in jax 0.10 and 0.11, so
-a program over several devices fails to compile. There it is lowered as a wide product instead,
-which gives the same bits.
+These give the bits of JAX's own `philox4x32`. That one multiplies with `lax.mulhi`, which XLA's
+partitioner cannot read in jax 0.10 and 0.11, so it fails in any program over several devices.
 """
 
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.extend.random import define_prng_impl
+from jax.interpreters import batching, mlir
+
+_NAME = "philox4x32"
+_ROUNDS = 10
+_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
+_KEY_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
+_ZERO = np.uint32(0)
 
 
 def cheap_key(key: jax.Array) -> jax.Array:
-    """Derive a Philox key from any other, or a Threefry key where Philox could not be sharded."""
-    impl = "philox4x32" if _MENDED else "threefry2x32"
-    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=impl)
+    """Derive a Philox key from a key of any kind."""
+    return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=_IMPL)  # type: ignore[arg-type]
 
 
 def fold_in(key: jax.Array, data: int | jax.Array) -> jax.Array:
@@ -23,33 +31,73 @@ def fold_in(key: jax.Array, data: int | jax.Array) -> jax.Array:
     Without the barriers, XLA hoists each round's key out of a loop as a kernel of its own, and
     repeats the whole hash for every round of the next.
     """
-    apart = jax.lax.optimization_barrier
-    return apart(jax.random.fold_in(*apart((key, data))))
+    barrier = jax.lax.optimization_barrier
+    return barrier(jax.random.fold_in(*barrier((key, data))))
 
 
-def _high_word(x: jax.Array, y: jax.Array) -> jax.Array:
-    with jax.enable_x64():
-        return ((jnp.uint64(x) * jnp.uint64(y)) >> 32).astype(jnp.uint32)
+def _rounds(*words: jax.Array) -> list[jax.Array]:
+    """Hash a key of two words and a counter of four into four words."""
+
+    def multiply(x: jax.Array, constant: int) -> tuple[jax.Array, jax.Array]:
+        with jax.enable_x64():
+            high = ((jnp.uint64(x) * np.uint64(constant)) >> 32).astype(jnp.uint32)
+        return high, x * np.uint32(constant)
+
+    key, counter = words[:2], list(words[2:])
+    for _ in range(_ROUNDS):
+        (high0, low0), (high1, low1) = map(multiply, counter[::2], _MULTIPLIERS)
+        counter = [high1 ^ counter[1] ^ key[0], low1, high0 ^ counter[3] ^ key[1], low0]
+        key = key[0] + _KEY_STEPS[0], key[1] + _KEY_STEPS[1]
+    return counter
 
 
-def _mend_lowering() -> bool:
-    """JAX has no public way to do this, so a version that has moved these names is left alone."""
-    try:
-        from jax._src.interpreters import mlir
-        from jax._src.lax.lax import mulhi_p
-
-        native = mlir._lowerings[mulhi_p].rule
-    except (ImportError, AttributeError, KeyError):
-        return False
-
-    def lowering(context: Any, *operands: Any) -> Any:
-        one_device = getattr(context.module_context.axis_context, "num_devices", None) == 1
-        if one_device or context.avals_out[0].dtype != jnp.uint32:
-            return native(context, *operands)
-        return mlir.lower_fun(_high_word, multiple_results=False)(context, *operands)
-
-    mlir.register_lowering(mulhi_p, lowering)
-    return True
+def _hash_shapes(*words: jax.core.ShapedArray) -> list[jax.core.ShapedArray]:
+    shape = np.broadcast_shapes(*(word.shape for word in words))
+    return [jax.core.ShapedArray(shape, np.dtype(np.uint32))] * 4
 
 
-_MENDED = _mend_lowering()
+# A primitive, because JAX would narrow the 64-bit products whenever it traced them again.
+_hash_p = Primitive("purejaxrl_philox")
+_hash_p.multiple_results = True
+_hash_p.def_impl(jax.jit(_rounds))
+_hash_p.def_abstract_eval(_hash_shapes)
+batching.defbroadcasting(_hash_p)
+mlir.register_lowering(_hash_p, mlir.lower_fun(_rounds), inline=False)
+
+
+def _counters(shape: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
+    """Return zeros, and the position of each element in `shape`."""
+    return jnp.zeros(shape, jnp.uint32), jax.lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+
+
+def _seed(seed: jax.Array) -> jax.Array:
+    return jax.random.key_data(jax.random.key(seed, impl=_NAME))
+
+
+def _split(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    zeros, position = _counters(shape)
+    return jnp.stack(_hash_p.bind(key[0], key[1], zeros, zeros, zeros, position)[:2], axis=-1)
+
+
+def _fold_in(key: jax.Array, data: jax.Array) -> jax.Array:
+    return jnp.stack(_hash_p.bind(key[0], key[1], _ZERO, _ZERO, _ZERO, jnp.uint32(data))[:2])
+
+
+def _random_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Array:
+    zeros, position = _counters(shape)
+    a, b, c, d = _hash_p.bind(key[0], key[1], zeros, position, zeros, zeros)
+    if width == 64:
+        return (a.astype(jnp.uint64) << 32) | b.astype(jnp.uint64)
+    return (a ^ b ^ c ^ d).astype(f"uint{width}")
+
+
+# Under JAX's own name, so that a key which Orbax has stored comes back as the same generator.
+_IMPL = define_prng_impl(
+    key_shape=(2,),
+    seed=_seed,
+    split=_split,
+    random_bits=_random_bits,
+    fold_in=_fold_in,  # type: ignore[arg-type]
+    name=_NAME,
+    tag="phx4",
+)

@@ -2,12 +2,10 @@
 
 import dataclasses
 
-from purejaxrl.core.errors import UsageError
-from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.config import TrainingConfig
 
 _WARMUP_SHARE = 0.05
 _LARGEST_AUTOMATIC_CAPACITY = 100_000
-_LARGEST_COUNT = 2**31 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Plan:
         return self.iterations * self.steps_per_iteration
 
 
-def make_plan(experiment: Experiment) -> Plan:
+def make_plan(experiment: TrainingConfig) -> Plan:
     """Round the budget up to whole iterations, and divide it."""
     loop, traits = experiment.loop, experiment._traits
     per_iteration = loop.num_envs * loop.rollout_steps
@@ -37,43 +35,30 @@ def make_plan(experiment: Experiment) -> Plan:
     pretrain = loop.pretrain_updates if traits.demonstrations else 0
     learning = iterations - warmup
     updates = pretrain + learning * (1 if traits.on_policy else loop.updates)
-    gradient_steps = updates * getattr(experiment.agent, "epochs", 1)
-    gradient_steps *= getattr(experiment.agent, "minibatches", 1)
-    if max(iterations, gradient_steps) > _LARGEST_COUNT:
-        raise UsageError(
-            f"{experiment.steps:,} steps need {max(iterations, gradient_steps):,} iterations or "
-            "gradient steps, more than the 2**31 that can be counted. Raise loop.num_envs."
-        )
     count = min(experiment.evaluation.count, learning)
     evaluate_at = tuple(warmup + learning * (i + 1) // count for i in range(count))
     capacity = experiment.memory.capacity or _capacity(experiment, iterations * per_iteration)
     return Plan(per_iteration, iterations, warmup, pretrain, updates, evaluate_at, capacity)
 
 
-def _warmup_iterations(experiment: Experiment, iterations: int) -> int:
+def least_warmup_iterations(experiment: TrainingConfig) -> int:
+    """Return the iterations that must pass before there is a whole batch to learn from."""
     loop, traits = experiment.loop, experiment._traits
     if traits.on_policy:
         return _round_up(traits.overlap, loop.rollout_steps)
     length = experiment.memory.sequence_length if traits.sequences else 1
-    # The first update must find a whole sequence; its own iteration collects too.
-    least = _round_up(length, loop.rollout_steps) - 1
-    if loop.warmup_steps is None:
-        return 0 if traits.demonstrations else max(least, int(iterations * _WARMUP_SHARE))
-    asked = _round_up(loop.warmup_steps, loop.num_envs * loop.rollout_steps)
-    if asked >= iterations:
-        raise UsageError(
-            f"loop.warmup_steps ({loop.warmup_steps:,}) leaves none of the {experiment.steps:,} "
-            "steps for learning. Lower it, or raise the steps."
-        )
-    if asked < least:
-        raise UsageError(
-            f"loop.warmup_steps must be at least {least * loop.rollout_steps * loop.num_envs}, "
-            "to fill the first sequences."
-        )
-    return asked
+    return _round_up(length, loop.rollout_steps) - 1  # The first update's iteration collects too.
 
 
-def _capacity(experiment: Experiment, env_steps: int) -> int:
+def _warmup_iterations(experiment: TrainingConfig, iterations: int) -> int:
+    loop, traits = experiment.loop, experiment._traits
+    if loop.warmup_steps is not None:
+        return _round_up(loop.warmup_steps, loop.num_envs * loop.rollout_steps)
+    share = 0 if traits.on_policy or traits.demonstrations else _WARMUP_SHARE
+    return max(least_warmup_iterations(experiment), int(iterations * share))
+
+
+def _capacity(experiment: TrainingConfig, env_steps: int) -> int:
     loop, memory = experiment.loop, experiment.memory
     length = memory.sequence_length if experiment._traits.sequences else memory.n_step
     least = loop.rollout_steps + length + _round_up(memory.combined, loop.num_envs)

@@ -60,7 +60,7 @@ def call(monkeypatch, capsys, tmp_path):
         (f"train dqn {ENV} --seeds 0", "at least 1"),
         (f"train dqn {ENV} --checkpoint-seconds -1", "0 or more"),
         (f"train ppo {ENV} --set agent.minibatches=7", "minibatches"),
-        (f"train ppo {ENV} --set memory.prioritized=true", "cannot be used here"),
+        (f"train ppo {ENV} --set memory.prioritized=true", "has no effect here"),
         (f"train dqfd {ENV}", "--demos"),
         (f"train dqfd {ENV} --demos absent.csv", "absent.csv"),
         (f"train dqn {ENV} --config a.toml", "not both"),

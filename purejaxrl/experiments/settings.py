@@ -1,21 +1,23 @@
 """An experiment's settings by dotted key, as in `config.toml` and `--set`."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
 import numpy as np
 
 from purejaxrl.agents import curiosity
-from purejaxrl.core.errors import UsageError, unknown_name
-from purejaxrl.core.settings import coerce, declared_settings, inactive_error, is_active
+from purejaxrl.core.errors import UsageError, no_effect, unknown_name
+from purejaxrl.core.settings import coerce, declared_settings, inactive_settings
 from purejaxrl.envs.make import env_options, with_options
 from purejaxrl.experiments import checks
 from purejaxrl.experiments.registry import AGENTS, agent_name, find_agent
 from purejaxrl.networks.stored import network_from_path, network_settings
-from purejaxrl.training.experiment import Experiment
+from purejaxrl.training.config import TrainingConfig
+
+E = TypeVar("E", bound=TrainingConfig)
 
 
 def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -30,19 +32,20 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def group_settings(group: Any, prefix: str = "") -> dict[str, Any]:
     """Return the active settings of one group as plain values. None stands for `auto`."""
     flat: dict[str, Any] = {}
+    inactive = inactive_settings(group)
     for name in declared_settings(type(group)):
         value = getattr(group, name)
         if isinstance(value, nn.Module):
             flat |= flatten(network_settings(value), f"{prefix}{name}.")
-        elif is_active(group, name):
+        elif name not in inactive:
             flat[prefix + name] = _plain(value)
     return flat
 
 
-def read_settings(experiment: Experiment) -> dict[str, Any]:
+def read_settings(experiment: TrainingConfig) -> dict[str, Any]:
     """Return every setting that has an effect."""
     flat = {"steps": experiment.steps, "agent.name": agent_name(experiment._module)}
-    for name, group in _groups(experiment):
+    for name, group in checks.groups(experiment):
         flat |= group_settings(group, f"{name}.")
     flat["env.id"] = experiment.env._origin.id
     flat |= {f"env.{key}": _plain(value) for key, value in env_options(experiment.env).items()}
@@ -50,7 +53,7 @@ def read_settings(experiment: Experiment) -> dict[str, Any]:
     return {key: value for key, value in flat.items() if key not in unavailable}
 
 
-def write_settings(experiment: Experiment, settings: Mapping[str, Any]) -> Experiment:
+def write_settings(experiment: E, settings: Mapping[str, Any]) -> E:
     """Change settings, checking only their names and types."""
     by_group: dict[str, dict[str, Any]] = {}
     for key, value in flatten(settings).items():
@@ -67,7 +70,7 @@ def write_settings(experiment: Experiment, settings: Mapping[str, Any]) -> Exper
         if group == "env":
             experiment = experiment.replace(env=with_options(experiment.env, values))
         elif getattr(experiment, group) is None:
-            raise UsageError(f"{group}.{next(iter(values))} has no effect without --curiosity.")
+            raise no_effect(f"{group}.{next(iter(values))}", "without --curiosity")
         else:
             _check_names(experiment, group, values)
             changed = write_group(getattr(experiment, group), values, f"{group}.")
@@ -100,39 +103,24 @@ def write_group(group: Any, values: Mapping[str, Any], prefix: str) -> Any:
     return dataclasses.replace(group, **changes)
 
 
-def finish(experiment: Experiment, given: Mapping[str, Any]) -> Experiment:
-    """Refuse `given` settings that have no effect, drop any others that have none, and check."""
-    given, defaults = flatten(given), {}
-    for key, reason in checks.unavailable_settings(experiment).items():
-        if key in given:
-            raise checks.unavailable_error(key, reason)
-        defaults[key] = _default(experiment, key)
-    experiment = write_settings(experiment, defaults)
-    for name, group in _groups(experiment):
-        for field in declared_settings(type(group)):
-            key = f"{name}.{field}"
-            if not is_active(group, field):
-                if key in given:
-                    raise inactive_error(group, field, f"{name}.")
-                defaults[key] = _default(experiment, key)
-    experiment = write_settings(experiment, defaults)
+def checked(experiment: E, given: Mapping[str, Any]) -> E:
+    """Refuse `given` settings that have no effect, reset any others that have none, and check."""
+    given = flatten(given)
+    # Twice, because resetting an unavailable setting can switch others off.
+    for find in (checks.unavailable_settings, checks.idle_settings):
+        defaults = {}
+        for key, why in find(experiment).items():
+            if key in given:
+                raise no_effect(key, why)
+            group, name = checks.owner(experiment, key)
+            defaults[key] = getattr(type(group), name)
+        experiment = write_settings(experiment, defaults)
     checks.check_experiment(experiment)
     return experiment
 
 
-def _groups(experiment: Experiment) -> Iterator[tuple[str, Any]]:
-    for name in checks.GROUPS:
-        if getattr(experiment, name) is not None:
-            yield name, getattr(experiment, name)
-
-
-def _default(group: Any, key: str) -> Any:
-    name, _, rest = key.partition(".")
-    return _default(getattr(group, name), rest) if rest else getattr(type(group), name)
-
-
-def _known_keys(experiment: Experiment) -> list[str]:
-    groups = dict(_groups(experiment))
+def _known_keys(experiment: TrainingConfig) -> list[str]:
+    groups = dict(checks.groups(experiment))
     groups.setdefault("curiosity", curiosity.Config())
     declared = [
         f"{n}.{key}" for n, group in groups.items() for key in declared_settings(type(group))
@@ -141,12 +129,12 @@ def _known_keys(experiment: Experiment) -> list[str]:
     return [*declared, *read_settings(experiment), *parameters]
 
 
-def _check_names(experiment: Experiment, group: str, values: Mapping[str, Any]) -> None:
+def _check_names(experiment: TrainingConfig, group: str, values: Mapping[str, Any]) -> None:
     for key in values:
         if key.partition(".")[0] in declared_settings(type(getattr(experiment, group))):
             continue
         if f"{group}.{key}" == "agent.recurrent":
-            able = [name for name in AGENTS if hasattr(find_agent(name).Config, "recurrent")]
+            able = [name for name in AGENTS if "recurrent" in vars(find_agent(name).Config())]
             raise UsageError(
                 f"{agent_name(experiment._module)} cannot be recurrent. "
                 f"These can: {', '.join(able)}."

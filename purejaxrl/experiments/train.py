@@ -8,9 +8,10 @@ import numpy as np
 from flax import struct
 
 from purejaxrl.core.agent import Metrics
+from purejaxrl.core.spec import PyTree
 from purejaxrl.experiments.checks import check_experiment
+from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.training import loop
-from purejaxrl.training.experiment import Experiment
 from purejaxrl.training.learner import Actor
 from purejaxrl.training.plan import make_plan
 
@@ -39,13 +40,28 @@ class Result(struct.PyTreeNode):
         """The agent's final state. It expects observations that went through `normalize`."""
         return self._actor.state
 
-    def normalize(self, observation: Any) -> Any:
-        """Apply one seed's frozen observation normaliser, if `loop.normalize_observations`."""
+    def normalize(self, observation: PyTree) -> PyTree:
+        """Apply one seed's frozen observation normaliser, if `loop.normalize_observations`.
+
+        Args:
+            observation: Raw observations, behind any leading axes.
+
+        Returns:
+            What the agent's `act` expects, in the same shapes.
+        """
         return self._actor.normalizer(observation)
 
 
 def train(experiment: Experiment, key: jax.Array) -> Result:
-    """Train and evaluate one seed. It is pure: `jit` it, and `vmap` it over keys or settings."""
+    """Train and evaluate one seed. It is pure: `jit` it, and `vmap` it over keys or settings.
+
+    Args:
+        experiment: From `preset`.
+        key: One random key, which decides the whole run.
+
+    Returns:
+        The learning curve, the final score and the agent's final state.
+    """
     check_experiment(experiment)
     return _train(experiment, key)
 

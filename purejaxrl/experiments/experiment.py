@@ -1,0 +1,37 @@
+"""Everything that defines a training run, but for its seed."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from purejaxrl.experiments.settings import checked, read_settings, write_settings
+from purejaxrl.training.config import TrainingConfig
+
+
+class Experiment(TrainingConfig):
+    """A pytree whose leaves are its float settings, environment parameters and demonstrations.
+
+    Get one from `preset`.
+
+    Attributes:
+        agent: The agent's `Config`.
+        env: The environment.
+        loop, memory, evaluation: The settings under the dotted keys of those names.
+        curiosity: The `Config` of the curiosity module, or None.
+        demos: Whole episodes, one after another, shaped [steps, ...], or None.
+        steps: Environment steps per seed, warm-up included.
+    """
+
+    def settings(self) -> dict[str, Any]:
+        """Return every setting that has an effect, as plain values by dotted key."""
+        return read_settings(self)
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """Change some settings.
+
+        Args:
+            settings: Values by dotted key, such as `{"agent.gamma": 0.9}`. Floats may be traced.
+
+        Returns:
+            A checked copy.
+        """
+        return checked(write_settings(self, settings), given=settings)

@@ -1,0 +1,58 @@
+"""One step of a policy in a batch of environments: for training, evaluation and recording alike."""
+
+from typing import NamedTuple
+
+import jax
+
+from purejaxrl.core.spec import PyTree, Spec, blank_observation, random_action
+from purejaxrl.core.transition import Transition
+from purejaxrl.core.trees import reset_where, zeros_like
+from purejaxrl.envs.adapter import Env, EnvState
+from purejaxrl.training.learner import Actor, Decision
+
+
+class Episodes(NamedTuple):
+    """The running environments, and the policy's carry for each."""
+
+    envs: EnvState
+    carry: PyTree
+
+
+def start_episodes(actor: Actor | None, env: Env, keys: jax.Array) -> Episodes:
+    """Start one episode for each of `keys`."""
+    shapes = () if actor is None else decision_shapes(actor, env.spec, len(keys), keys[0])[1]
+    return Episodes(jax.vmap(env.reset)(keys), zeros_like(shapes))
+
+
+def act_and_step(
+    actor: Actor | None,
+    env: Env,
+    episodes: Episodes,
+    act_key: jax.Array,
+    env_keys: jax.Array,
+    *,
+    explore: bool,
+    at_random: bool = False,
+) -> tuple[Episodes, Transition]:
+    """Act in every environment. An episode that ends starts again, with a blank carry.
+
+    Without an `actor`, or `at_random`, actions are uniform. In the second case the actor still
+    runs, because a warm-up must store its carry and extras.
+    """
+    envs, carry = episodes
+    extras: dict[str, PyTree] = {}
+    if actor is not None:
+        action, carry, extras = actor.act(envs.observation, act_key, carry, explore=explore)
+    if actor is None or at_random:
+        action = random_action(env.spec, act_key, len(env_keys))
+    envs, transition = jax.vmap(env.step)(env_keys, envs, action)
+    return Episodes(envs, reset_where(transition.done, carry)), transition.replace(extras=extras)
+
+
+def decision_shapes(actor: Actor, spec: Spec, rows: int, key: jax.Array) -> Decision:
+    """Return the shapes of the actions, the carry and the extras that `act` gives."""
+
+    def decide(actor: Actor, key: jax.Array) -> Decision:
+        return actor.act(blank_observation(spec, rows), key, None, explore=True)
+
+    return jax.eval_shape(decide, actor, key)
