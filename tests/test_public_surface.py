@@ -1,10 +1,12 @@
 """The public names, their signatures and the command's flags are a promise.
 
-A line of public_surface.txt may be added, never changed or removed. After adding to the surface,
-rewrite the file with `python -m tests.test_public_surface` and read the difference.
+public_surface.txt is the released surface, which may only grow: by new names and by optional
+arguments. What has been added since is in added_surface.txt, so that nothing becomes public by
+accident. `python -m tests.test_public_surface` rewrites that file alone; read the difference.
 """
 
 import dataclasses
+import hashlib
 import importlib
 import inspect
 import types
@@ -19,8 +21,10 @@ from purejaxrl.cli.main import cli
 from purejaxrl.core.settings import Settings, declared_settings
 from purejaxrl.training import config
 
-PINNED = Path(__file__).with_name("public_surface.txt")
-MODULES = ["", ".buffers", ".data", ".deadend", ".envs.lifegate"]
+RELEASED = Path(__file__).with_name("public_surface.txt").read_text("utf-8").splitlines()
+RELEASED_CHECKSUM = "2f7b1a05ae22c0ac"
+ADDED = Path(__file__).with_name("added_surface.txt")
+MODULES = ["", ".buffers", ".data", ".deadend", ".envs.lifegate", ".parts"]
 MODULES += [f".agents.{name}" for name in agents.__all__]
 
 
@@ -90,9 +94,33 @@ def test_the_names_that_only_returned_values_carry():
     assert isinstance(agents.dqn.Config().traits, purejaxrl.Traits)
 
 
-def test_the_surface_is_the_pinned_one():
-    assert surface() == PINNED.read_text("utf-8").splitlines()
+def new_requirements(lines):
+    """Find the parameters that a released call would now have to pass."""
+    for line in set(lines) - set(RELEASED):
+        function, _, parameter = line.partition("(")
+        optional = "=" in parameter or "*" in parameter
+        if parameter and not optional and f"{function}()" in RELEASED:
+            yield line
+
+
+def test_the_released_surface_is_untouched():
+    assert hashlib.sha256("\n".join(RELEASED).encode()).hexdigest()[:16] == RELEASED_CHECKSUM
+
+
+def test_every_released_line_still_holds():
+    assert sorted(set(RELEASED) - set(surface())) == []
+
+
+def test_released_functions_gain_only_optional_arguments():
+    assert list(new_requirements(surface())) == []
+    made_up = ["rl.run(keyword: init=None)", "rl.run(keyword: init)", "rl.new(0: x)"]
+    assert list(new_requirements(made_up)) == ["rl.run(keyword: init)"]
+
+
+def test_additions_are_deliberate():
+    assert sorted(set(surface()) - set(RELEASED)) == ADDED.read_text("utf-8").splitlines()
 
 
 if __name__ == "__main__":
-    PINNED.write_text("\n".join(surface()) + "\n", "utf-8")
+    added = sorted(set(surface()) - set(RELEASED))
+    ADDED.write_text("".join(f"{line}\n" for line in added), "utf-8")

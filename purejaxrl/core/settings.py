@@ -6,7 +6,7 @@ import math
 import types
 import typing
 from collections.abc import Iterator
-from typing import Any, Protocol, Self, dataclass_transform, runtime_checkable
+from typing import Any, Protocol, Self, TypeVar, dataclass_transform, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ import numpy as np
 
 from purejaxrl.core.errors import UsageError, no_effect, unknown_name
 
+T = TypeVar("T")
 AUTO = "auto"
 """How None is written in files and on the command line."""
 
@@ -112,13 +113,14 @@ def is_default(group: object, name: str) -> bool:
     return bool(value == default)
 
 
-def has_rules(value: Any) -> bool:
+def has_rules(value: object) -> bool:
     """Tell whether `value` is a nested group of this library's settings."""
-    is_instance = dataclasses.is_dataclass(value) and not isinstance(value, type)
-    return is_instance and any("rule" in field.metadata for field in dataclasses.fields(value))
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return False
+    return any("rule" in field.metadata for field in dataclasses.fields(value))
 
 
-def validate(group: Any, prefix: str = "") -> None:
+def validate(group: object, prefix: str = "") -> None:
     """Check every setting whose value is known; traced ones are let through."""
     for name, (kind, rule) in declared_settings(type(group)).items():
         value = getattr(group, name)
@@ -158,7 +160,7 @@ def coerce(name: str, kind: Any, value: Any) -> Any:
     raise UsageError(f"{name} must be {wanted[options[0]]}, not {value!r}.")
 
 
-def as_arrays(group: Any) -> Any:
+def as_arrays(group: T) -> T:
     """Make the leaves float32 arrays: weakly typed ones would compile everything twice."""
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.float32), group)
 

@@ -1,8 +1,8 @@
 """One interface over gymnax environments: a pytree whose leaves are their parameters."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,19 @@ from purejaxrl.core.transition import Transition
 from purejaxrl.core.trees import strongly_typed
 
 
+class Simulator(Protocol):
+    """What is used of a gymnax environment."""
+
+    def action_space(self, params: PyTree) -> Any:
+        """Return a space with `n`, or with `low`, `high` and `shape`."""
+
+    def reset(self, key: jax.Array, params: PyTree) -> tuple[PyTree, PyTree]:
+        """Return the first observation and state."""
+
+    def step(self, key: jax.Array, state: PyTree, action: jax.Array, params: PyTree) -> tuple:
+        """Return observation, state, reward, terminated, truncated and info, after any reset."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Definition:
     """The static part of an environment. Equal ones share compiled programs.
@@ -21,8 +34,8 @@ class Definition:
     Two equal gymnax environments compare unequal, so `fingerprint` stands in for `inner`.
     """
 
-    inner: Any = dataclasses.field(compare=False)
-    fingerprint: Any
+    inner: Simulator = dataclasses.field(compare=False)
+    fingerprint: Hashable
     spec: Spec
     action_shape: tuple[int, ...]
 
@@ -63,7 +76,14 @@ class Env(struct.PyTreeNode):
         return self._definition.spec
 
     def reset(self, key: jax.Array) -> EnvState:
-        """Start an episode."""
+        """Start an episode.
+
+        Args:
+            key: One random key.
+
+        Returns:
+            The environment's state, whose `observation` has no batch axis.
+        """
         observation, inner = _with_key(self._definition.inner.reset, key, self.params)
         return EnvState(self._in_stored_form(observation), strongly_typed(inner))
 
@@ -72,7 +92,14 @@ class Env(struct.PyTreeNode):
     ) -> tuple[EnvState, Transition]:
         """Take an action, clipped to its bounds, and start a new episode if this one ends.
 
-        The transition's `next_observation` is the true one, from before that reset.
+        Args:
+            key: One random key.
+            state: From `reset` or the last `step`.
+            action: One action, shaped `spec.action_shape`.
+
+        Returns:
+            The next state, and the transition. Its `next_observation` is the true one, from
+            before any reset.
         """
         if jnp.shape(action) != self.spec.action_shape:
             raise UsageError(

@@ -1,7 +1,7 @@
 """Comparison of objects by value, where they define none of their own."""
 
 import types
-from typing import Any
+from collections.abc import Hashable
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ _BY_NAME = (type, types.FunctionType, types.MethodType, types.ModuleType)
 class _Identity:
     """Equal only for the same object, which it keeps alive so that its id is not reused."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: object) -> None:
         self.target = target
 
     def __eq__(self, other: object) -> bool:
@@ -23,7 +23,7 @@ class _Identity:
         return id(self.target)
 
 
-def fingerprint(value: Any, depth: int = 0) -> Any:
+def fingerprint(value: object, depth: int = 0) -> Hashable:
     """Return a key that is equal only for objects that behave alike; in doubt, by identity."""
     if value is None or isinstance(value, bool | int | float | str | bytes | np.dtype):
         return type(value), value

@@ -152,7 +152,12 @@ def exact_q_values(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return Q_D and Q_R by value iteration from 0, with no time limit.
 
-    Each is indexed [y, x, action], and is NaN in walls and in the cells that end an episode.
+    Args:
+        drift: The chance of being pushed right in an ordinary cell.
+        dead_end_drift: The same in a dead-end.
+
+    Returns:
+        Two arrays indexed [y, x, action]. They are NaN in walls and where an episode ends.
     """
     _check_chances(drift=drift, dead_end_drift=dead_end_drift)
     doomed = (GRID == "d")[..., None]

@@ -13,15 +13,16 @@ import numpy as np
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.imports import import_path, load_object, require_path
 from purejaxrl.core.settings import coerce
+from purejaxrl.core.spec import PyTree
 from purejaxrl.envs import playground
-from purejaxrl.envs.adapter import Definition, Env, Origin
+from purejaxrl.envs.adapter import Definition, Env, Origin, Simulator
 from purejaxrl.envs.fingerprint import fingerprint
 from purejaxrl.envs.quirks import check_effect, has_effect, make_gymnax
 from purejaxrl.envs.spaces import describe
 
 _SCALARS = (bool, int, float, str)
-Factory = Callable[..., tuple[Any, Any]]
-EnvSource = str | Factory | tuple[Any, Any]
+Factory = Callable[..., tuple[Simulator, PyTree]]
+EnvSource = str | Factory | tuple[Simulator, PyTree]
 
 _OUR_FACTORIES: dict[str, str] = {"LifeGate": "purejaxrl.envs.lifegate:make"}
 """The environments that are not gymnax's, by import path so that they load only when used."""
@@ -41,6 +42,9 @@ def make_env(id: EnvSource, /, **options: Any) -> Env:
         id: A gymnax id, a name from `purejaxrl list`, `"module:function"`, a function that
             returns `(env, params)` as `gymnax.make` does, or such a pair itself.
         **options: Arguments of the environment's constructor, or fields of its parameters.
+
+    Returns:
+        One environment, as a pytree whose leaves are its parameters.
     """
     # Under jit, an environment's constants must still be values, not tracers.
     with jax.ensure_compile_time_eval():
@@ -51,7 +55,7 @@ def make_env(id: EnvSource, /, **options: Any) -> Env:
     return Env(params, definition, Origin(name, options, id, params))
 
 
-def _make(id: EnvSource, options: dict[str, Any]) -> tuple[str, Any, Any]:
+def _make(id: EnvSource, options: dict[str, Any]) -> tuple[str, Simulator, PyTree]:
     name, factory, arguments = _resolve(id)
     check_effect(name, options)
     given = {
@@ -131,7 +135,7 @@ def _arguments(function: Any) -> dict[str, Any]:
     }
 
 
-def _build(name: str, factory: Factory, arguments: dict[str, Any]) -> tuple[Any, Any]:
+def _build(name: str, factory: Factory, arguments: dict[str, Any]) -> tuple[Simulator, PyTree]:
     try:
         inspect.signature(factory).bind(**arguments)
     except TypeError as error:
@@ -146,7 +150,7 @@ def _build(name: str, factory: Factory, arguments: dict[str, Any]) -> tuple[Any,
     return made
 
 
-def _with_fields(params: Any, options: dict[str, Any], known: list[str]) -> Any:
+def _with_fields(params: PyTree, options: dict[str, Any], known: list[str]) -> PyTree:
     fields = [field.name for field in dataclasses.fields(params)]
     for key in options.keys() - set(fields):
         raise unknown_name("environment option", key, known + fields)

@@ -74,15 +74,15 @@ class Task:
     ) -> tuple[jax.Array, State, jax.Array, jax.Array, jax.Array, dict[str, jax.Array]]:
         """Take a step, and start a new episode if this one ends."""
         step_key, reset_key = jax.random.split(key)
-        moved, reward, terminated = _advance(self.name, step_key, state, action)
-        truncated = moved.time >= params.max_steps_in_episode
+        following, reward, terminated = _advance(self.name, step_key, state, action)
+        truncated = following.time >= params.max_steps_in_episode
         # A reset costs many steps. Under vmap a cond would run it always, a loop only on demand.
         _, state = jax.lax.while_loop(
             lambda loop: loop[0],
             lambda loop: (jnp.zeros_like(loop[0]), _reset(self.name, reset_key)),
-            (terminated | truncated, moved),
+            (terminated | truncated, following),
         )
-        info = {"final_observation": moved.observation}
+        info = {"final_observation": following.observation}
         return state.observation, state, reward, terminated, truncated, info
 
     def render(self, state: State, params: Params) -> np.ndarray:
@@ -100,7 +100,7 @@ class Task:
 
 @jax.jit(static_argnames="name")
 def _reset(name: str, key: jax.Array) -> State:
-    return _kept(_load(name).reset(key), jnp.zeros((), jnp.int32))
+    return _reduced(_load(name).reset(key), jnp.zeros((), jnp.int32))
 
 
 @jax.jit(static_argnames="name")
@@ -111,20 +111,20 @@ def _advance(
 
     env, zero = _load(name), jnp.zeros(())
     data = mjx.make_data(env.mj_model, impl="jax").replace(**state.physics)
-    whole = _package().State(data, state.observation, zero, zero, {}, {**state.info, "rng": key})
-    whole = env.step(whole, action)
-    moved = _kept(whole, state.time + 1)
+    full = _package().State(data, state.observation, zero, zero, {}, {**state.info, "rng": key})
+    full = env.step(full, action)
+    following = _reduced(full, state.time + 1)
     # These tasks end early only if the simulation blows up, and its NaNs must not reach the agent.
-    sound = (whole.done == 0) & jnp.isfinite(whole.obs).all() & jnp.isfinite(whole.reward)
-    moved = moved.replace(observation=jnp.where(sound, whole.obs, state.observation))
-    return moved, jnp.where(sound, whole.reward, 0.0), ~sound
+    finite = (full.done == 0) & jnp.isfinite(full.obs).all() & jnp.isfinite(full.reward)
+    following = following.replace(observation=jnp.where(finite, full.obs, state.observation))
+    return following, jnp.where(finite, full.reward, 0.0), ~finite
 
 
-def _kept(whole: Any, time: jax.Array) -> State:
-    physics = {name: getattr(whole.data, name) for name in _INTEGRATION_STATE}
+def _reduced(full: Any, time: jax.Array) -> State:
+    physics = {name: getattr(full.data, name) for name in _INTEGRATION_STATE}
     physics = {name: values for name, values in physics.items() if values.size}
-    info = {name: value for name, value in whole.info.items() if name != "rng"}
-    return strongly_typed(State(time, whole.obs, physics, info))
+    info = {name: value for name, value in full.info.items() if name != "rng"}
+    return strongly_typed(State(time, full.obs, physics, info))
 
 
 @functools.cache

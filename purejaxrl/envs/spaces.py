@@ -9,7 +9,8 @@ import numpy as np
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import ArraySpec, PyTree, Spec
 
-# Their cells are 0 or 1, though emitted as float32. Bounds prove nothing of the kind.
+# These emit only 0 and 1, as float32, so they are stored as uint8. They are listed by name
+# because declared bounds of 0 and 1 would not rule out fractions.
 _BINARY_GRIDS = {
     *(
         f"{game}-MinAtar"
@@ -21,9 +22,9 @@ _BINARY_GRIDS = {
 _STEPS_TO_CHECK_A_DECLARATION = 64
 
 
-def describe(name: str, env: Any, params: Any) -> tuple[Spec, tuple[int, ...]]:
+def describe(name: str, env: Any, params: PyTree) -> tuple[Spec, tuple[int, ...]]:
     """Return the spec, and the shape in which the environment takes an action."""
-    # Only what needs values is computed: under this context, tracing a reset would also run it.
+    # Only the spaces are built here: in this context, tracing a reset would also run it.
     with jax.ensure_compile_time_eval():
         actions, space = env.action_space(params), _observation_space(env, params)
     if not hasattr(actions, "n") and not hasattr(actions, "low"):
@@ -44,7 +45,7 @@ def describe(name: str, env: Any, params: Any) -> tuple[Spec, tuple[int, ...]]:
     return Spec.continuous(arrays, low, high), shape
 
 
-def _observation_space(env: Any, params: Any) -> Any:
+def _observation_space(env: Any, params: PyTree) -> Any:
     try:
         return env.observation_space(params)
     except (AttributeError, NotImplementedError):
@@ -65,11 +66,11 @@ def _arrays(observation: PyTree, space: Any, dtype: Any) -> PyTree:
     )
 
 
-def _random_step(env: Any, params: Any, key: jax.Array, state: PyTree) -> Any:
+def _random_step(env: Any, params: PyTree, key: jax.Array, state: PyTree) -> Any:
     return env.step(key, state, env.action_space(params).sample(key), params)
 
 
-def _check_step(name: str, env: Any, params: Any) -> None:
+def _check_step(name: str, env: Any, params: PyTree) -> None:
     from gymnax.environments.environment import Environment
 
     if type(env).step is Environment.step:
@@ -86,7 +87,7 @@ def _check_step(name: str, env: Any, params: Any) -> None:
         )
 
 
-def _check_declaration(name: str, env: Any, params: Any, arrays: PyTree) -> None:
+def _check_declaration(name: str, env: Any, params: PyTree, arrays: PyTree) -> None:
     def step(state: PyTree, key: jax.Array) -> tuple[PyTree, PyTree]:
         observation, state, *_, info = _random_step(env, params, key, state)
         return state, (observation, info["final_observation"])

@@ -6,11 +6,13 @@ A file's sections apply in this order, each where it fits: `default`, `on_policy
 
 import functools
 import importlib.resources
+import os
 import tomllib
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from purejaxrl.agents import curiosity as curiosity_module
+from purejaxrl.core.agent import Agent
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import Spec
 from purejaxrl.core.transition import Transition, checked_batch
@@ -22,19 +24,23 @@ from purejaxrl.experiments.settings import checked, flatten, write_settings
 from purejaxrl.networks.torso import has_image
 from purejaxrl.training.config import EvaluationConfig, LoopConfig, MemoryConfig
 
+if TYPE_CHECKING:
+    from purejaxrl.data import Dataset
+
+Demonstrations: TypeAlias = "str | os.PathLike[str] | Dataset | Transition"
 _DEFAULT_STEPS = 100_000
 _ROLLOUT_DEFAULTS = {"steps": 400_000, "loop.rollout_steps": 32}
 
 
 def preset(
-    agent: Any,
+    agent: str | Agent,
     env: EnvSource | Env,
     *,
     steps: int | None = None,
     settings: Mapping[str, Any] | None = None,
     recurrent: bool = False,
     curiosity: bool = False,
-    demos: Any = None,
+    demos: "Demonstrations | None" = None,
 ) -> Experiment:
     """Return the tuned experiment for an agent and an environment, or defaults for its spaces.
 
@@ -58,12 +64,12 @@ def preset(
 
 
 def build(
-    agent: Any,
+    agent: str | Agent,
     env: EnvSource | Env,
     settings: Mapping[str, Any],
     *,
     curiosity: bool,
-    demos: Any,
+    demos: "Demonstrations | None",
     tuned: bool,
 ) -> Experiment:
     """Apply `settings` to the preset, or without `tuned`, to the plain defaults."""
@@ -72,12 +78,12 @@ def build(
 
 
 def draft(
-    agent: Any,
+    agent: str | Agent,
     env: EnvSource | Env,
     settings: Mapping[str, Any],
     *,
     curiosity: bool,
-    demos: Any,
+    demos: "Demonstrations | None",
     tuned: bool,
 ) -> Experiment:
     """`build` without the last checks, for a sweep that has settings still to add."""
@@ -141,7 +147,7 @@ def _tuned(asked: Experiment) -> dict[str, Any]:
     return tuned
 
 
-def _demonstrations(demos: Any, spec: Spec) -> Transition:
+def _demonstrations(demos: Demonstrations, spec: Spec) -> Transition:
     from purejaxrl import data  # Table readers are slow to import.
 
     if isinstance(demos, Transition):

@@ -4,6 +4,7 @@ import importlib
 import types
 from typing import Any
 
+from purejaxrl.core.agent import Agent
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.imports import import_path, load_module, load_object, require_path
 
@@ -14,7 +15,7 @@ AGENTS = (
 _PACKAGE = "purejaxrl.agents"
 
 
-def find_agent(agent: Any) -> Any:
+def find_agent(agent: Any) -> Agent:
     """Return the module for one of our names, for `module:` or `module:name`, or for a module."""
     if isinstance(agent, str):
         require_path(agent, "agent")
@@ -34,7 +35,7 @@ def find_agent(agent: Any) -> Any:
     return agent
 
 
-def agent_name(module: Any) -> str:
+def agent_name(module: Agent) -> str:
     """Return the name that `find_agent` turns back into `module`, or `<name>` if none can."""
     if not isinstance(module, types.ModuleType):
         return import_path(module)

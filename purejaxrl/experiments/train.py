@@ -36,7 +36,7 @@ class Result(struct.PyTreeNode):
     steps: tuple[int, ...] = struct.field(pytree_node=False)
 
     @property
-    def state(self) -> Any:
+    def state(self) -> PyTree:
         """The agent's final state. It expects observations that went through `normalize`."""
         return self._actor.state
 
@@ -71,7 +71,7 @@ def _train(experiment: Experiment, key: jax.Array) -> Result:
     plan = make_plan(experiment)
     lengths = np.diff([plan.warmup_iterations, *plan.evaluate_at])
 
-    def chunk(state: loop.RunState, length: Any) -> tuple[loop.RunState, Metrics]:
+    def chunk(state: loop.RunState, length: jax.Array) -> tuple[loop.RunState, Metrics]:
         # With a known length, an accelerator need not ask the host whether to go on.
         known = int(lengths[0]) if np.all(lengths == lengths[0]) else length
         return loop.report(experiment, loop.advance(experiment, state, known))

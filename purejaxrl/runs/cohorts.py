@@ -2,9 +2,9 @@
 
 import contextlib
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import psutil
@@ -39,7 +39,7 @@ class Programs:
 
     def __init__(self, job: Job):
         self._job = job
-        groups: dict[Any, list[int]] = {}
+        groups: dict[Hashable, list[int]] = {}
         for point, experiment in enumerate(job.points):
             groups.setdefault(program_key(experiment), []).extend(job.runs_of(point))
         self._groups = list(groups.values())

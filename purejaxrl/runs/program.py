@@ -2,17 +2,19 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.custom_batching import custom_vmap
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from jax.tree_util import GetAttrKey
 
 from purejaxrl.core.agent import Metrics
+from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree
 from purejaxrl.core.trees import SAME_IN_EVERY_RUN, take
 from purejaxrl.experiments.experiment import Experiment
@@ -30,7 +32,7 @@ class Inputs(NamedTuple):
     seeds: jax.Array
 
 
-def program_key(experiment: Experiment) -> Any:
+def program_key(experiment: Experiment) -> Hashable:
     """Return a key that is equal for experiments that one program can train together."""
     leaves, structure = jax.tree.flatten(experiment)
     return structure, tuple((np.shape(x), _as_array(x).dtype) for x in leaves)
@@ -43,7 +45,9 @@ class Program:
     multiple of the number of devices.
     """
 
-    def __init__(self, experiments: Sequence[Experiment], width: int, devices: Sequence[Any]):
+    def __init__(
+        self, experiments: Sequence[Experiment], width: int, devices: Sequence[jax.Device]
+    ):
         self.width = width
         self._mesh = Mesh(np.array(devices), (_RUNS,))
         self.sharding = NamedSharding(self._mesh, P(_RUNS))
@@ -55,8 +59,8 @@ class Program:
             if leaf is not leaves[index] and not np.array_equal(leaf, leaves[index])
         }
         self._example = self.inputs(experiments[:1], [0])
-        self._compiled: dict[str, Any] = {}
-        self._start = self._over_runs(self._start_one).trace(self._example)
+        self._compiled: dict[str, jax.stages.Compiled] = {}
+        self._start = self._over_runs(_start_from_seed).trace(self._example, self._example.seeds)
 
     @property
     def state_shapes(self) -> RunState:
@@ -93,7 +97,7 @@ class Program:
 
     def start(self, inputs: Inputs) -> RunState:
         """See `loop.start`."""
-        return self._compiled["start"](inputs)
+        return self._compiled["start"](inputs, inputs.seeds)
 
     def advance(self, inputs: Inputs, state: RunState, iterations: int) -> RunState:
         """See `loop.advance`. The state is donated."""
@@ -110,49 +114,35 @@ class Program:
         state, metrics = self._compiled["report"](inputs, state, np.True_)
         return state, metrics["eval_return"]
 
-    def _traced(self) -> Iterator[tuple[str, Any]]:
+    def _traced(self) -> Iterator[tuple[str, jax.stages.Traced]]:
         given = self._example, self.state_shapes
         yield "start", self._start
-        yield "advance", self._over_runs(self._advance_one, True).trace(*given, np.int32(0))
-        yield "report", self._over_runs(self._report_one, True).trace(*given, np.False_)
+        yield "advance", self._over_runs(loop.advance, True).trace(*given, np.int32(0))
+        yield "report", self._over_runs(loop.report, True).trace(*given, np.False_)
         if _worth_a_wide_evaluation():
-            yield "final_return", self._over_runs(self._final_one).trace(*given)
+            yield "final_return", self._over_runs(loop.final_return).trace(*given)
 
     def _place(self, array: np.ndarray, spec: P) -> jax.Array:
         sharding = NamedSharding(self._mesh, spec)
         return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
 
-    def _start_one(self, experiment: Experiment, seed: jax.Array) -> RunState:
-        return loop.start(experiment, jax.random.key(seed))
+    def _over_runs(self, one: Callable[..., PyTree], donate: bool = False) -> jax.stages.Wrapped:
+        """Lift `one(experiment, state, *shared)` over runs and devices."""
 
-    def _advance_one(self, experiment: Experiment, _: Any, state: RunState, count: Any) -> RunState:
-        return loop.advance(experiment, state, count)
-
-    def _report_one(self, experiment: Experiment, _: Any, state: RunState, final: Any) -> Any:
-        return loop.report(experiment, state, final)
-
-    def _final_one(self, experiment: Experiment, _: Any, state: RunState) -> jax.Array:
-        return loop.final_return(experiment, state)
-
-    def _over_runs(self, one: Callable[..., Any], donate: bool = False) -> Any:
-        """Lift `one(experiment, seed[, state[, shared]])` over runs and devices."""
-
-        def on_device(inputs: Inputs, state: PyTree, *shared: Any) -> Any:
-            def run(varying: dict[int, Any], seed: jax.Array, state: PyTree) -> Any:
+        def on_device(inputs: Inputs, state: PyTree, *shared: jax.Array) -> PyTree:
+            def run(varying: dict[int, jax.Array], state: PyTree) -> PyTree:
                 leaves = inputs.shared | varying
-                experiment = jax.tree.unflatten(
-                    self._structure, [leaves[i] for i in sorted(leaves)]
-                )
-                return one(experiment, seed, *state, *shared)
+                experiment = self._structure.unflatten(leaves[i] for i in sorted(leaves))
+                result = one(experiment, state, *shared)
+                return jax.tree.map(_checked_counter, result, _run_axes(result))
 
-            axes = _run_axes(state)
             if len(inputs.seeds) == 1:  # A batch axis of one only hinders XLA's vectoriser.
-                return take(run(*take((inputs.varying, inputs.seeds, state), 0)), None)
-            state = _without_run_axis(axes, state)
-            return jax.vmap(run, (0, 0, axes))(inputs.varying, inputs.seeds, state)
+                return take(run(*take((inputs.varying, state), 0)), None)
+            axes = _run_axes(state)
+            state = jax.tree.map(lambda x, axis: x[0] if axis is None else x, state, axes)
+            return jax.vmap(run, (0, axes))(inputs.varying, state)
 
-        def on_all(inputs: Inputs, *rest: Any) -> Any:
-            state, shared = rest[:1], rest[1:]
+        def on_all(inputs: Inputs, state: PyTree, *shared: jax.Array) -> PyTree:
             specs = (Inputs(P(), P(_RUNS), P(_RUNS)), P(_RUNS), *[P()] * len(shared))  # type: ignore[arg-type]
             # The inner jit keeps constants inside: jax 0.11 crashes on an empty one passed in.
             body = jax.jit(on_device)
@@ -162,6 +152,10 @@ class Program:
             return sharded(inputs, state, *shared)
 
         return jax.jit(on_all, donate_argnums=1 if donate else (), out_shardings=self.sharding)
+
+
+def _start_from_seed(experiment: Experiment, seed: jax.Array) -> RunState:
+    return loop.start(experiment, jax.random.key(seed))
 
 
 def _worth_a_wide_evaluation() -> bool:
@@ -182,10 +176,22 @@ def _run_axes(node: PyTree) -> PyTree:
     return structure.unflatten(None if path in shared else _run_axes(x) for path, x in children)
 
 
-def _without_run_axis(axes: PyTree, state: PyTree) -> PyTree:
-    return jax.tree.map(lambda x, axis: x[0] if axis is None else x, state, axes)
+def _checked_counter(leaf: jax.Array, axis: int | None) -> jax.Array:
+    """Refuse a marked field that differs between runs, as only the first run's would be kept."""
+
+    def refuse(*_: object) -> None:
+        raise UsageError(
+            "State.updates is shared by the runs that train together, so it may depend on "
+            "neither their data nor their settings. Count in a field of your own."
+        )
+
+    if axis is not None:
+        return leaf
+    unbatched = custom_vmap(lambda counter: counter)
+    unbatched.def_vmap(refuse)  # type: ignore[arg-type]
+    return unbatched(leaf)
 
 
-def _as_array(leaf: Any) -> np.ndarray:
+def _as_array(leaf: jax.typing.ArrayLike) -> np.ndarray:
     array = np.asarray(leaf)
     return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)

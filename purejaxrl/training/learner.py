@@ -23,14 +23,14 @@ Decision = tuple[jax.Array, PyTree, dict[str, PyTree]]
 class Actor(struct.PyTreeNode):
     """All that acting needs: the agent's state, and the normaliser in front of it."""
 
-    state: Any
+    state: PyTree
     normalizer: ObservationNormalizer
     module: Agent = struct.field(pytree_node=False)
     spec: Spec = struct.field(pytree_node=False)
 
     def act(self, observation: PyTree, key: jax.Array, carry: PyTree, *, explore: bool) -> Decision:
-        seen = self.normalizer(observation)
-        return self.module.act(self.state, seen, key, carry, explore=explore)
+        normalized = self.normalizer(observation)
+        return self.module.act(self.state, normalized, key, carry, explore=explore)
 
 
 class Learner(struct.PyTreeNode):
@@ -65,31 +65,33 @@ class Learner(struct.PyTreeNode):
         reward = transitions.reward
         return transitions.replace(reward=jnp.sign(reward) * jnp.log1p(jnp.abs(reward)))
 
-    def receive(
+    def shape_rewards(
         self, rollout: Transition, gamma: jax.Array
     ) -> tuple["Learner", Transition, Metrics]:
         """Give a fresh rollout the rewards that will be learned from."""
-        rollout, curious, metrics = self.transform_rewards(rollout), self.curiosity, {}
-        if curious is not None:
-            seen = self.actor.normalizer.on_batch(as_batch(rollout))
-            curious, bonus = curiosity.intrinsic_reward(curious, seen)
+        rollout, curiosity_state, metrics = self.transform_rewards(rollout), self.curiosity, {}
+        if curiosity_state is not None:
+            normalized = self.actor.normalizer.on_batch(as_batch(rollout))
+            curiosity_state, bonus = curiosity.intrinsic_reward(curiosity_state, normalized)
             rollout = rollout.replace(reward=rollout.reward + bonus)
             metrics["curiosity_reward"] = bonus.mean()
         rewards = self.rewards and self.rewards.update(rollout, gamma)
-        return self.replace(rewards=rewards, curiosity=curious), rollout, metrics
+        return self.replace(rewards=rewards, curiosity=curiosity_state), rollout, metrics
 
     def update(self, batch: Batch) -> tuple["Learner", Metrics]:
         """Update the agent, and the curiosity module from the same batch."""
         batch = self.actor.normalizer.on_batch(batch)
         batch = self.rewards.on_batch(batch) if self.rewards else batch
         state, metrics = self.actor.module.update(self.actor.state, batch)
-        curious = self.curiosity
-        if curious is not None:
-            curious, own = curiosity.update(curious, batch)
+        curiosity_state = self.curiosity
+        if curiosity_state is not None:
+            curiosity_state, own = curiosity.update(curiosity_state, batch)
             metrics = metrics | {f"curiosity_{name}": value for name, value in own.items()}
-        return self.replace(actor=self.actor.replace(state=state), curiosity=curious), metrics
+        return self.replace(
+            actor=self.actor.replace(state=state), curiosity=curiosity_state
+        ), metrics
 
-    def observe(self, observation: PyTree) -> "Learner":
+    def update_normalizer(self, observation: PyTree) -> "Learner":
         """Move the observation normaliser."""
         normalizer = self.actor.normalizer.update(observation)
         return self.replace(actor=self.actor.replace(normalizer=normalizer))

@@ -1,7 +1,7 @@
 """The one loop: collect, add, then draw and update. `train` and `run` both drive these parts."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ from purejaxrl.training.plan import make_plan
 from purejaxrl.training.tally import Tally
 
 S = TypeVar("S")
+T = TypeVar("T")
 M = TypeVar("M", bound=Memory)
 NOT_DIVERGED = -1
 
@@ -68,7 +69,8 @@ def report(
 ) -> tuple[RunState, Metrics]:
     """Evaluate, and hand over the means since the last report. Training is not affected.
 
-    With `final`, it plays the episodes of `final_return`, but only as many at a time as otherwise.
+    With `final`, the episodes are those of `final_return`, played `evaluation.episodes` at a time.
+    That lets one compiled program serve both.
     """
     params = getattr(state.learner.actor.state, "params", ())
     state = _note_divergence(state, ravel_pytree(params)[0])
@@ -94,9 +96,10 @@ def learn(
     """Draw and update `count` times, and return the mean metrics. Offline training is only this."""
 
     def step(both: tuple[S, M], key: jax.Array) -> tuple[tuple[S, M], Metrics]:
-        batch, drawn = both[1].draw(key, gamma, progress)
-        learner, metrics = update(both[0], batch)
-        return (learner, both[1].feed_back(drawn, metrics)), _scalars(metrics)
+        learner, memory = both
+        batch, slots = memory.draw(key, gamma, progress)
+        learner, metrics = update(learner, batch)
+        return (learner, memory.feed_back(slots, metrics)), _scalars(metrics)
 
     (learner, memory), metrics = _scan(step, (learner, memory), key, count)
     return learner, memory, {name: values.mean() for name, values in metrics.items()}
@@ -109,8 +112,8 @@ def _first_state(experiment: TrainingConfig, key: jax.Array) -> RunState:
     envs = jax.vmap(env.reset)(jax.random.split(env_key, num_envs))
     action, carry, extras = zeros_like(decision_shapes(learner.actor, env.spec, num_envs, key))
     flags = jnp.zeros(num_envs, bool)
-    seen = envs.observation
-    step = Transition(seen, action, jnp.zeros(num_envs, jnp.float32), seen, flags, flags, extras)
+    reward = jnp.zeros(num_envs, jnp.float32)
+    step = Transition(envs.observation, action, reward, envs.observation, flags, flags, extras)
     demos = experiment.demos and learner.transform_rewards(experiment.demos)
     memory = new_memory(experiment, plan, take(step, 0), demos)
     zero = jnp.zeros((), jnp.int32)
@@ -137,13 +140,13 @@ def _metric_names(experiment: TrainingConfig, state: RunState) -> tuple[str, ...
 def _iterate(experiment: TrainingConfig, state: RunState, learning: bool) -> RunState:
     at_random = not learning and not experiment._traits.on_policy
     state, rollout = _collect(experiment, state, at_random)
-    learner, rollout, received = state.learner.receive(rollout, _gamma(experiment))
+    learner, rollout, reward_metrics = state.learner.shape_rewards(rollout, _gamma(experiment))
     state = state.replace(learner=learner, memory=state.memory.add(rollout))
     if learning:
         state, metrics = _learn(experiment, state, experiment.loop.updates)
-        state = state.replace(tally=state.tally.add_metrics(metrics | received))
+        state = state.replace(tally=state.tally.add_metrics(metrics | reward_metrics))
     # Only now, so that an on-policy update sees the observations as the policy saw them.
-    learner = state.learner.observe(rollout.observation)
+    learner = state.learner.update_normalizer(rollout.observation)
     state = state.replace(learner=learner, iteration=state.iteration + 1)
     return _note_divergence(state, state.tally.metric_sums)
 
@@ -218,7 +221,9 @@ def _repeat(count: int | jax.Array, step: Callable[[S], S], state: S) -> S:
     return jax.lax.fori_loop(0, count, lambda _, state: step(state), state)
 
 
-def _scan(step: Callable[..., Any], state: S, key: jax.Array, count: int) -> tuple[S, Any]:
+def _scan(
+    step: Callable[[S, jax.Array], tuple[S, T]], state: S, key: jax.Array, count: int
+) -> tuple[S, T]:
     """Scan over `count` keys. A single step needs neither a loop nor a split."""
     if count > 1:
         return jax.lax.scan(step, state, jax.random.split(key, count))

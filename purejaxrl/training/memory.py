@@ -13,15 +13,17 @@ from purejaxrl.core.trees import zeros_like
 from purejaxrl.training.config import TrainingConfig
 from purejaxrl.training.plan import Plan
 
+Slots = jax.Array | None
+
 
 class Memory(Protocol):
     """A pytree that hands out batches."""
 
-    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, Any]:
-        """Return a batch, and what `feed_back` needs to know of it. `progress` runs from 0 to 1."""
+    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, Slots]:
+        """Return a batch, and where it came from. `progress` runs from 0 to 1."""
 
-    def feed_back(self, drawn: Any, metrics: Metrics) -> Self:
-        """Take note of the update that the batch led to."""
+    def feed_back(self, slots: Slots, metrics: Metrics) -> Self:
+        """Take the metrics of the update on that batch, such as its priorities."""
 
 
 class Rollout(struct.PyTreeNode):
@@ -38,23 +40,23 @@ class Rollout(struct.PyTreeNode):
     def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, None]:
         return as_batch(self.steps), None
 
-    def feed_back(self, drawn: None, metrics: Metrics) -> "Rollout":
+    def feed_back(self, slots: Slots, metrics: Metrics) -> "Rollout":
         return self
 
 
 class Uniform(struct.PyTreeNode):
     """Uniform replay."""
 
-    buffer: Any
+    buffer: Any  # A `Replay`, or in the subclass a `PrioritizedReplay`.
     batch_size: int = struct.field(pytree_node=False)
 
     def add(self, rollout: Transition) -> Self:
         return self.replace(buffer=self.buffer.add(rollout))
 
-    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, Any]:
+    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, Slots]:
         return self.buffer.sample(key, self.batch_size, gamma=gamma), None
 
-    def feed_back(self, drawn: Any, metrics: Metrics) -> Self:
+    def feed_back(self, slots: Slots, metrics: Metrics) -> Self:
         return self
 
 
@@ -63,12 +65,12 @@ class Prioritized(Uniform):
 
     first_exponent: jax.Array
 
-    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, Any]:
+    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, Slots]:
         exponent = self.first_exponent + progress * (1 - self.first_exponent)
         return self.buffer.sample(key, self.batch_size, gamma=gamma, importance_exponent=exponent)
 
-    def feed_back(self, drawn: jax.Array, metrics: Metrics) -> Self:
-        return self.replace(buffer=self.buffer.update_priorities(drawn, metrics[PRIORITY]))
+    def feed_back(self, slots: Slots, metrics: Metrics) -> Self:
+        return self.replace(buffer=self.buffer.update_priorities(slots, metrics[PRIORITY]))
 
 
 def new_memory(

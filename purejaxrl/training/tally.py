@@ -9,7 +9,7 @@ from purejaxrl.core.transition import Transition
 
 
 class Tally(struct.PyTreeNode):
-    """`open_returns` belongs to the episodes under way, and outlives `cleared`."""
+    """`open_returns` sums the episodes under way, so `cleared` keeps it; the rest have ended."""
 
     open_returns: jax.Array
     closed_returns: jax.Array
