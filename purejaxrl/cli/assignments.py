@@ -8,8 +8,6 @@ from typing import Any
 
 from purejaxrl.core.errors import UsageError
 
-__all__ = ["parse_settings", "parse_sweep", "parse_value"]
-
 
 def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
     """Read the values of `--set`."""

@@ -5,44 +5,26 @@ from typing import Any
 
 import click
 
-from purejaxrl.cli.env_options import SEED, env_options
+from purejaxrl.cli.options import PATH, env_options, option, seed_option
 from purejaxrl.cli.startup import prepare_jax
 from purejaxrl.core.errors import UsageError
-
-__all__ = ["collect"]
+from purejaxrl.core.files import checked_destination
 
 
 @click.command()
 @click.argument("env")
-@click.option(
-    "--out",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    required=True,
-    help="The file to write: .csv, .tsv, .parquet or .npz.",
-)
+@option("--out", "FILE", PATH, "The file to write: .csv, .tsv, .parquet or .npz.", required=True)
 @click.option(
     "--policy",
     "source",
     metavar="DIR",
-    type=click.Path(path_type=Path),
+    type=PATH,
     help="A run folder, or a saved policy.  [default: random actions]",
 )
-@click.option(
-    "--run", metavar="N", type=click.IntRange(0), help="Which run of the folder.  [default: 0]"
-)
+@option("--run", "N", click.IntRange(0), "Which run of the folder.  [default: 0]")
 @click.option("--explore", is_flag=True, help="Let the policy explore as it did in training.")
-@click.option(
-    "--episodes",
-    metavar="N",
-    type=click.IntRange(1),
-    default=100,
-    show_default=True,
-    help="Whole episodes to record.",
-)
-@click.option(
-    "--seed", metavar="S", type=SEED, default=0, show_default=True, help="Chooses the episodes."
-)
+@option("--episodes", "N", click.IntRange(1), "Whole episodes to record.", default=100)
+@seed_option
 @env_options
 @click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
 def collect(
@@ -68,12 +50,11 @@ def collect(
     from rich.progress import Progress
 
     from purejaxrl import data
-    from purejaxrl.core.files import checked_destination
     from purejaxrl.data._writing import SUFFIXES
     from purejaxrl.envs.make import make_env
     from purejaxrl.policies.collect import collect as record
     from purejaxrl.policies.policy import Policy
-    from purejaxrl.policies.scoring import warn_of_differences
+    from purejaxrl.runs.saved import warn_of_differences
 
     checked_destination(out, overwrite, SUFFIXES)
     made, policy = make_env(env, **options), None

@@ -6,34 +6,19 @@ from typing import Any
 
 import click
 
-from purejaxrl.cli.env_options import SEED, env_options
+from purejaxrl.cli.options import PATH, env_options, option, seed_option
 from purejaxrl.cli.startup import prepare_jax
 from purejaxrl.core.errors import UsageError
-
-__all__ = ["evaluate"]
+from purejaxrl.core.files import checked_destination
 
 
 @click.command("eval")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("--run", metavar="N", type=click.IntRange(0), help="Only this run.  [default: all]")
-@click.option(
-    "--episodes",
-    metavar="N",
-    type=click.IntRange(1, 10**7),
-    default=128,
-    show_default=True,
-    help="Episodes for each run.",
-)
-@click.option(
-    "--seed", metavar="S", type=SEED, default=0, show_default=True, help="Chooses the episodes."
-)
+@click.argument("folder", metavar="DIR", type=PATH)
+@option("--run", "N", click.IntRange(0), "Only this run.  [default: all]")
+@option("--episodes", "N", click.IntRange(1, 10**7), "Episodes for each run.", default=128)
+@seed_option
 @env_options
-@click.option(
-    "--gif",
-    metavar="FILE.gif",
-    type=click.Path(path_type=Path),
-    help="Draw one more episode, of the first run that is scored.",
-)
+@option("--gif", "FILE.gif", PATH, "Draw one more episode, of the first run that is scored.")
 @click.option("--overwrite", is_flag=True, help="Replace the GIF if it exists.")
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 def evaluate(
@@ -53,11 +38,12 @@ def evaluate(
     if overwrite and gif is None:
         raise UsageError("--overwrite has no effect without --gif.")
     prepare_jax()
-    from purejaxrl.policies import animation, drawing, scoring
+    from purejaxrl.policies import animation, drawing
+    from purejaxrl.runs.saved import saved_runs, summaries
 
     if gif is not None:
-        animation.check_destination(gif, overwrite)
-    runs = scoring.saved_runs(folder, run)
+        gif = checked_destination(gif, overwrite, (".gif",))
+    runs = saved_runs(folder, run)
     first = next(saved for saved in runs if not saved.diverged)
     policy, env = first.open(options)
     if gif is not None:
@@ -68,21 +54,13 @@ def evaluate(
     rows = []
     for saved in runs:
         rows.append(saved.score(options, episodes, seed))
-        say(_line(rows[-1]))
+        say(rows[-1].line())
     if as_json:
-        click.echo(json.dumps({"format": 1, "episodes": episodes, "runs": rows}, indent=2))
-    for line in scoring.summaries(rows):
+        scores = [row._asdict() for row in rows]
+        click.echo(json.dumps({"format": 1, "episodes": episodes, "runs": scores}, indent=2))
+    for line in summaries(rows):
         say(line)
     if gif is not None:
         steps, total = animation.write_gif(policy, env, seed, gif)
         message = f"Wrote {gif}: run {first.number}, {steps:,} steps, return {total:.5g}"
         click.echo(message, err=as_json)
-
-
-def _line(row: dict[str, Any]) -> str:
-    from purejaxrl.reports.records import describe
-
-    numbers = (row[name] for name in ("mean", "standard_error", "min", "max"))
-    cells = " ".join(f"{'-':>10}" if x is None else f"{x:10.5g}" for x in numbers)
-    cells = f"{'diverged':>10}{'':33}" if row["diverged"] else cells
-    return f"{row['run']:5} {row['seed']:6} {cells}  {describe(row['settings'])}".rstrip()

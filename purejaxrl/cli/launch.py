@@ -14,8 +14,6 @@ import click
 from purejaxrl.cli.startup import prepare_jax
 from purejaxrl.core.errors import UsageError
 
-__all__ = ["Cluster", "cluster_options", "started"]
-
 _SLURM_VARIABLES = ("SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
 
 
@@ -55,7 +53,7 @@ def cluster_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @contextlib.contextmanager
-def started(runs: int, cluster: Cluster | None) -> Iterator[None]:
+def jax_started(runs: int, cluster: Cluster | None) -> Iterator[None]:
     """Start JAX for a job of so many runs, and turn the ways it can stop into exit statuses."""
     import jax
 

@@ -9,8 +9,6 @@ from typing import Any
 
 import click
 
-__all__ = ["listing"]
-
 _WIDEST_KEY = 44
 _NO_BREAK = "\N{NO-BREAK SPACE}"
 

@@ -1,5 +1,6 @@
 """The `purejaxrl` command. Commands import JAX inside their bodies, so that help is instant."""
 
+import os
 import sys
 
 import click
@@ -19,16 +20,11 @@ from purejaxrl.core.errors import UsageError
 @click.version_option(package_name="purejaxrl")
 def cli() -> None:
     """Reinforcement learning in JAX: many seeds in one compiled program."""
+    sys.path.append(os.getcwd())  # A user's module may import its neighbours at any later time.
 
 
-cli.add_command(train)
-cli.add_command(resume)
-cli.add_command(evaluate)
-cli.add_command(listing)
-cli.add_command(report)
-cli.add_command(data)
-cli.add_command(collect)
-cli.add_command(deadend)
+for command in (train, resume, evaluate, listing, report, data, collect, deadend):
+    cli.add_command(command)
 
 
 def main() -> None:

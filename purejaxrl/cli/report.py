@@ -4,20 +4,17 @@ from pathlib import Path
 
 import click
 
-__all__ = ["report"]
+from purejaxrl.cli.options import PATH, option
 
 
 @click.command()
-@click.argument(
-    "folders", metavar="DIR...", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
-@click.option(
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=PATH)
+@option(
     "--out",
-    metavar="FILE.html",
-    type=click.Path(path_type=Path),
+    "FILE.html",
+    PATH,
+    "The page to write. An earlier report is replaced; any other file is refused.",
     default="report.html",
-    show_default=True,
-    help="The page to write. An earlier report is replaced; any other file is refused.",
 )
 def report(folders: tuple[Path, ...], out: Path) -> None:
     """Compare run folders in one self-contained HTML page.

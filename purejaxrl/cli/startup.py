@@ -5,11 +5,8 @@ import os
 import sys
 import warnings
 from pathlib import Path
-from typing import Any
 
 from purejaxrl.core.errors import UsageError
-
-__all__ = ["prepare_jax"]
 
 
 def prepare_jax(runs: int = 1) -> None:
@@ -44,5 +41,5 @@ def _cache_folder() -> Path | None:
     return folder if os.access(folder, os.W_OK) else None
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print("Warning:", *str(message).split(), file=sys.stderr, flush=True)

@@ -9,37 +9,27 @@ from typing import Any
 import click
 
 from purejaxrl.cli.assignments import parse_settings, parse_sweep, parse_value
-from purejaxrl.cli.launch import Cluster, cluster_options, started
+from purejaxrl.cli.launch import Cluster, cluster_options, jax_started
+from purejaxrl.cli.options import PATH, option, quiet_option
 from purejaxrl.core.errors import UsageError
-
-__all__ = ["train"]
-
-_PATH = click.Path(path_type=Path)
 
 
 @click.command()
 @click.argument("agent", required=False)
 @click.argument("env", required=False)
-@click.option("--config", metavar="FILE.toml", type=_PATH, help="A file in place of AGENT ENV.")
+@click.option("--config", metavar="FILE.toml", type=PATH, help="A file in place of AGENT ENV.")
 @click.option("--seeds", metavar="N", help="How many seeds to train.  [default: 1]")
 @click.option("--seed", metavar="S", help="The first seed.  [default: 0]")
 @click.option("--steps", metavar="N", help="Environment steps per seed.  [default: the preset's]")
-@click.option("--out", metavar="DIR", type=_PATH, help="The run folder.  [default: new, in runs/]")
+@click.option("--out", metavar="DIR", type=PATH, help="The run folder.  [default: new, in runs/]")
 @click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="Change a setting.")
 @click.option("--sweep", metavar="KEY=V1,V2", multiple=True, help="Train every combination.")
 @click.option("--recurrent", is_flag=True, help="Give the agent a GRU.")
 @click.option("--curiosity", is_flag=True, help="Add an intrinsic reward.")
 @click.option("--demos", metavar="FILE", help="Demonstrations for dqfd.")
-@click.option(
-    "--checkpoint-seconds",
-    metavar="T",
-    type=float,
-    default=60,
-    show_default=True,
-    help="The time between checkpoints.",
-)
+@option("--checkpoint-seconds", "T", float, "The time between checkpoints.", default=60)
 @click.option("--tensorboard", is_flag=True, help="Also write TensorBoard events.")
-@click.option("--quiet", is_flag=True, help="Print only warnings and errors.")
+@quiet_option
 @cluster_options
 def train(
     *,
@@ -85,11 +75,13 @@ def train(
 
     request = config_file.Request(values, grid, curiosity)
     if config is not None:
-        request = config_file.read(config).under(request)
-    with started(request.num_runs, cluster):
+        request = config_file.read(config).with_overrides(request)
+    with jax_started(request.num_runs, cluster):
         job = config_file.build_job(request)
-        folder = out.expanduser() if out else Path(hosts.on_first(lambda: _fresh(request.values)))
-        run.start(
+        folder = (
+            out.expanduser() if out else Path(hosts.on_first(lambda: _new_name(request.values)))
+        )
+        run.run_job(
             job,
             out=folder,
             checkpoint_seconds=checkpoint_seconds,
@@ -100,7 +92,7 @@ def train(
             click.echo(f"Wrote {folder}")
 
 
-def _fresh(values: dict[str, Any]) -> str:
+def _new_name(values: dict[str, Any]) -> str:
     """Name a folder in runs/. Its random ending keeps commands that start together apart."""
     stem = re.sub(r"[^\w.]+", "-", f"{values['agent.name']}-{values['env.id']}")
     return str(Path("runs", f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"))

@@ -5,15 +5,23 @@ import os
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from purejaxrl.core.errors import UsageError
+
+PARTIAL_PREFIX = ".purejaxrl-"
+"""How the name of a file begins until it is written in full."""
 
 
 def checked_destination(
     out: str | os.PathLike[str], overwrite: bool, suffixes: Sequence[str] = ()
 ) -> Path:
-    """Refuse a file that could not be written, before the work of making it."""
+    """Return the path of a file to write, or refuse it before the work of making the file.
+
+    Args:
+        out: The path as the user gave it.
+        overwrite: Whether an existing file may be replaced.
+        suffixes: The allowed endings, in lower case. By default any will do.
+    """
     path = Path(out).expanduser()
     if suffixes and path.suffix.lower() not in suffixes:
         raise UsageError(f"Cannot tell the format of {path}. End it in {' or '.join(suffixes)}.")
@@ -35,11 +43,12 @@ def checked_destination(
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that then becomes `path`."""
-    partial = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    """Yield a temporary path that then becomes `path`, so that a crash leaves no half file."""
+    partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex}{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
+        sync(partial)
         partial.replace(path)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
@@ -49,11 +58,20 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Write a file where the user asked for it, whole or not at all."""
-    with replacing(path) as partial, open(partial, "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    """Write a file whole or not at all."""
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder.
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def check_format(path: Path, version: int, newest: int) -> None:
@@ -63,8 +81,3 @@ def check_format(path: Path, version: int, newest: int) -> None:
             f"{path} has format {version}, and this version reads up to {newest}. "
             "Upgrade purejaxrl."
         )
-
-
-def is_placeholder(value: Any) -> bool:
-    """Tell whether a stored value is only the `<name>` of an object that text cannot hold."""
-    return isinstance(value, str) and value.startswith("<") and value.endswith(">")

@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from types import ModuleType
 from typing import Any
 
 from purejaxrl.core.errors import UsageError, unknown_name
@@ -20,10 +21,12 @@ def load_object(path: str) -> Any:
     return getattr(module, name)
 
 
-def load_module(name: str) -> Any:
-    """Import a module, looking in the current folder too."""
-    if os.getcwd() not in sys.path and "" not in sys.path:
-        sys.path.append(os.getcwd())
+def load_module(name: str) -> ModuleType:
+    """Import a module, looking in the current folder too. `sys.path` is left as it was."""
+    folder = os.getcwd()
+    is_added = folder not in sys.path and "" not in sys.path
+    if is_added:
+        sys.path.append(folder)
     importlib.invalidate_caches()
     try:
         return importlib.import_module(name)
@@ -31,9 +34,12 @@ def load_module(name: str) -> Any:
         raise UsageError(
             f"Cannot import {name!r}: {error}. Run from the folder that holds it, or install it."
         ) from error
+    finally:
+        if is_added and folder in sys.path:
+            sys.path.remove(folder)
 
 
-def import_path(target: Any) -> str:
+def import_path(target: object) -> str:
     """Return `module:name` for a class or function, or `<name>` if no other process can load it."""
     module = getattr(target, "__module__", None)
     name = getattr(target, "__qualname__", type(target).__name__)
@@ -42,9 +48,14 @@ def import_path(target: Any) -> str:
     return f"<{name}>"
 
 
+def is_placeholder(value: object) -> bool:
+    """Tell whether a stored value is only the `<name>` of an object that text cannot hold."""
+    return isinstance(value, str) and value.startswith("<") and value.endswith(">")
+
+
 def require_path(path: str, argument: str) -> None:
     """Ask for the object again if it was stored without an import path."""
-    if path.startswith("<"):
+    if is_placeholder(path):
         raise UsageError(
             f"The {argument} {path} has no import path, so it cannot be rebuilt from a file. "
             f"Load this from Python and pass the object again as {argument}=..."

@@ -11,6 +11,7 @@ import numpy as np
 from flax import struct
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.files import checked_destination
 from purejaxrl.core.spec import PyTree, Spec, leading_shape
 from purejaxrl.core.trees import take
 from purejaxrl.experiments.train import Result
@@ -39,7 +40,15 @@ class Policy(struct.PyTreeNode):
 
     @classmethod
     def from_result(cls, result: Result, index: int | tuple[int, ...] | None = None) -> "Policy":
-        """Take the final policy of `train`. Under `vmap`, `index` says which run's."""
+        """Take the final policy of `train`.
+
+        Args:
+            result: What `train` returned.
+            index: Under `vmap`, which run: one number for each axis of `result.final_return`.
+
+        Returns:
+            That run's policy.
+        """
         runs = result.final_return.shape
         where = () if index is None else index if isinstance(index, tuple) else (index,)
         if not runs and where:
@@ -50,7 +59,7 @@ class Policy(struct.PyTreeNode):
                 f"This result holds {' × '.join(map(str, runs))} runs, and index is {index}. "
                 f"Choose one of them, such as index={first}."
             )
-        return cls._from_actor(*take((result._actor, result._config), where))._checked()
+        return cls._from_actor(*take((result._actor, result._config), where))._warn_if_diverged()
 
     @classmethod
     def load(
@@ -72,6 +81,9 @@ class Policy(struct.PyTreeNode):
                 holds containers other than dicts, tuples and lists.
             **objects: Fields of the agent's `Config` that text cannot hold, such as a `network`
                 that had no import path.
+
+        Returns:
+            The policy. Nothing is unpickled, but the modules that the file names are imported.
         """
         file = policy_file.locate(path, run)
         header, stored = policy_file.ARCHIVE.read(file)
@@ -79,14 +91,19 @@ class Policy(struct.PyTreeNode):
             raise policy_file.ARCHIVE.damaged(file)
         actor, config = policy_header.rebuild(header, agent, spec, objects)
         layout = Layout.of(actor)
-        return cls(
-            policy_file.restore(file, stored, needs(layout).arrays), config, layout
-        )._checked()
+        arrays = policy_file.restore(file, stored, needs(layout).arrays)
+        return cls(arrays, config, layout)._warn_if_diverged()
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write one self-contained `.npz` file."""
+        """Write one self-contained `.npz` file, whole or not at all.
+
+        Args:
+            path: Where to write. It must end in `.npz`.
+            overwrite: Replace the file if it exists.
+        """
+        file = checked_destination(path, overwrite, (".npz",))
         header = policy_header.describe(self._layout.outline, self._config)
-        policy_file.write(path, header, self._arrays, overwrite)
+        policy_file.write(file, header, self._arrays)
 
     @property
     def spec(self) -> Spec:
@@ -99,7 +116,14 @@ class Policy(struct.PyTreeNode):
         return needs(self._layout).carry
 
     def __call__(self, observation: PyTree) -> Any:
-        """Return the action for one observation, or the actions for a batch, without exploring."""
+        """Act without exploring. A recurrent policy needs `step` instead.
+
+        Args:
+            observation: As in `spec.observation`, behind any batch axes.
+
+        Returns:
+            The actions, shaped [*batch, *spec.action_shape]. NumPy if the observation is.
+        """
         if self.recurrent:
             raise UsageError(
                 "This policy is recurrent, so it needs its carry. Start each episode with "
@@ -110,12 +134,16 @@ class Policy(struct.PyTreeNode):
     def step(
         self, observation: PyTree, carry: PyTree = None, *, explore_key: jax.Array | None = None
     ) -> tuple[Any, PyTree]:
-        """Return the action and the next carry. The action is NumPy if the observation is.
+        """Act, and carry a recurrent policy's memory on to the next step.
 
         Args:
-            observation: One observation, or a batch with any leading axes.
+            observation: As in `spec.observation`, behind any batch axes.
             carry: What the last step returned. None, or zeros, starts an episode.
             explore_key: A random key, to explore as the agent did at the end of training.
+
+        Returns:
+            The actions, shaped [*batch, *spec.action_shape] and NumPy if the observation is, and
+            the next carry, whose arrays have the same batch axes.
         """
         observation = _as_arrays(self.spec, observation)
         action, carry = _step(self._arrays, self._layout, observation, carry, explore_key)
@@ -124,7 +152,7 @@ class Policy(struct.PyTreeNode):
             return np.array(action)[()], carry
         return action, carry
 
-    def _checked(self) -> "Policy":
+    def _warn_if_diverged(self) -> "Policy":
         """Warn of NaN, which an argmax would turn into an action that looks like any other."""
         for name, array in self._arrays.items():
             is_known = not isinstance(array, jax.core.Tracer)
@@ -140,7 +168,7 @@ class Policy(struct.PyTreeNode):
         return self._layout.fill(self._arrays)
 
 
-def _is_within(position: Any, size: int) -> bool:
+def _is_within(position: int | jax.Array, size: int) -> bool:
     return isinstance(position, jax.core.Tracer) or -size <= position < size
 
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,8 @@ import numpy as np
 
 from purejaxrl.core.archive import Archive
 from purejaxrl.core.errors import UsageError
-from purejaxrl.runs.hosts import is_key
+from purejaxrl.core.random_keys import unwrap_keys, wrap_keys
+from purejaxrl.core.run_folder import CONFIG, POLICIES
 
 ARCHIVE = Archive(
     header_name="purejaxrl_policy",
@@ -23,11 +23,11 @@ ARCHIVE = Archive(
 
 def _files_by_run(folder: Path) -> dict[int, Path]:
     """Return the policy files of a run folder, by run."""
-    files = {path.stem.removeprefix("run-"): path for path in folder.glob("policies/run-*.npz")}
+    files = {path.stem.removeprefix("run-"): path for path in (folder / POLICIES).glob("run-*.npz")}
     runs = {int(number): path for number, path in files.items() if number.isdecimal()}
     if runs:
-        return dict(sorted(runs.items()))
-    if (folder / "config.toml").is_file():
+        return runs
+    if (folder / CONFIG).is_file():
         raise UsageError(
             f"{folder} has no policies, which are saved when training ends. "
             "Finish it with `purejaxrl resume`."
@@ -53,19 +53,14 @@ def locate(path: str | os.PathLike[str], run: int | None) -> Path:
     return runs[run or 0]
 
 
-def write(
-    path: str | os.PathLike[str],
-    header: Mapping[str, Any],
-    arrays: Mapping[str, Any],
-    overwrite: bool,
-) -> None:
+def write(path: Path, header: Mapping[str, object], arrays: Mapping[str, jax.Array]) -> None:
     """Write a file that appears whole or not at all."""
-    path = Path(path).expanduser()
-    if path.suffix != ".npz":
-        raise UsageError(f"A policy is an .npz file. End {path} in .npz.")
-    if path.exists() and not overwrite:
-        raise UsageError(f"{path} already exists. Choose another name, or pass overwrite=True.")
-    ARCHIVE.write(path, header, {name: _to_numpy(array) for name, array in arrays.items()})
+    # NumPy's format has no bfloat16; float32 holds it exactly.
+    plain = {
+        name: np.asarray(unwrap_keys(array), np.float32 if array.dtype == jnp.bfloat16 else None)
+        for name, array in arrays.items()
+    }
+    ARCHIVE.write(path, header, plain)
 
 
 def restore(
@@ -74,17 +69,14 @@ def restore(
     """Return the `wanted` arrays in their own types, after checking that they are all there."""
     arrays = {}
     for name, like in wanted.items():
-        shape = jax.eval_shape(jax.random.key_data, like).shape if is_key(like) else like.shape
-        if name not in stored or stored[name].shape != shape:
+        plain = jax.eval_shape(unwrap_keys, like)
+        if name not in stored or stored[name].shape != plain.shape:
             found = f"has the shape {stored[name].shape}" if name in stored else "is missing"
             raise UsageError(
                 f"{path} does not fit the agent and network: {name} {found}, where they need "
-                f"{shape}. Load it with the code that it was trained with."
+                f"{plain.shape}. Load it with the code that it was trained with."
             )
-        if is_key(like):
-            arrays[name] = jax.random.wrap_key_data(jax.device_put(stored[name]))
-        else:
-            arrays[name] = jax.device_put(stored[name].astype(like.dtype))
+        arrays[name] = wrap_keys(jax.device_put(stored[name].astype(plain.dtype)), like)
     for name in sorted(stored.keys() - wanted.keys()):
         # A layer that is left out would change the actions without any other sign.
         if "/params/" in name:
@@ -93,10 +85,3 @@ def restore(
                 "Load it with the code that it was trained with."
             )
     return arrays
-
-
-def _to_numpy(array: Any) -> np.ndarray:
-    if is_key(array):
-        return np.asarray(jax.random.key_data(array))
-    # NumPy's format has no bfloat16; float32 holds it exactly.
-    return np.asarray(array, np.float32 if array.dtype == jnp.bfloat16 else None)

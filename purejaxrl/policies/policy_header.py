@@ -3,14 +3,16 @@
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import Any
+from types import GenericAlias
+from typing import Any, TypedDict, TypeGuard
 
 import flax.linen as nn
 import jax
 import numpy as np
 
+from purejaxrl.core.agent import Agent
 from purejaxrl.core.errors import UsageError, unknown_name
-from purejaxrl.core.imports import load_object, require_path
+from purejaxrl.core.imports import is_placeholder, load_object, require_path
 from purejaxrl.core.settings import as_arrays, declared_settings
 from purejaxrl.core.spec import ArraySpec, PyTree, Spec
 from purejaxrl.core.trees import strongly_typed
@@ -21,19 +23,22 @@ from purejaxrl.training.learner import Actor
 from purejaxrl.training.normalizer import ObservationNormalizer
 
 _SEQUENCES = {"tuple": tuple, "list": list}
-_FIELDS: dict[str, Any] = {
-    "agent": str,
-    "settings": dict,
-    "objects": dict,
-    "normalized": bool,
-    "observation": dict,
-    "num_actions": int | None,
-    "action_low": list,
-    "action_high": list,
-}
 
 
-def describe(actor: Actor, config: Any) -> dict[str, Any]:
+class Header(TypedDict):
+    """`objects` names the settings that text cannot hold, which a loader must pass again."""
+
+    agent: str
+    settings: dict[str, Any]
+    objects: dict[str, str]
+    normalized: bool
+    observation: dict[str, Any]
+    num_actions: int | None
+    action_low: list[float]
+    action_high: list[float]
+
+
+def describe(actor: Actor, config: Any) -> Header:
     """Return all that `rebuild` needs, in values that JSON can hold."""
     spec = actor.spec
     settings, objects = _describe_config(config)
@@ -44,19 +49,21 @@ def describe(actor: Actor, config: Any) -> dict[str, Any]:
         "normalized": any(moments is not None for moments in actor.normalizer.moments),
         "observation": _describe_observation(spec.observation),
         "num_actions": spec.num_actions,
-        "action_low": spec.action_low,
-        "action_high": spec.action_high,
+        "action_low": list(spec.action_low),
+        "action_high": list(spec.action_high),
     }
 
 
-def is_complete(header: Mapping[str, Any]) -> bool:
+def is_complete(header: Any) -> TypeGuard[Header]:
     """Tell whether a header from a file has every field, in its right form."""
-    if not all(name in header and isinstance(header[name], kind) for name, kind in _FIELDS.items()):
-        return False
+    for name, annotation in Header.__annotations__.items():
+        kind = annotation.__origin__ if isinstance(annotation, GenericAlias) else annotation
+        if name not in header or not isinstance(header[name], kind):
+            return False
     try:
         _rebuild_spec(header, None)
     except UsageError:
-        return True  # It says for itself what is wrong.
+        return True  # `rebuild` raises it again, and it says more than "damaged".
     except (AttributeError, KeyError, TypeError, ValueError):
         return False
     paths = [value for key, value in header["settings"].items() if key.endswith(".path")]
@@ -64,7 +71,7 @@ def is_complete(header: Mapping[str, Any]) -> bool:
 
 
 def rebuild(
-    header: Mapping[str, Any], agent: Any, spec: Spec | None, objects: Mapping[str, Any]
+    header: Header, agent: Any, spec: Spec | None, objects: Mapping[str, Any]
 ) -> tuple[Actor, Any]:
     """Return the actor, with shapes for leaves, and its config."""
     module = find_agent(header["agent"] if agent is None else agent)
@@ -73,7 +80,7 @@ def rebuild(
 
     def create() -> Actor:
         scheduled = config
-        if getattr(config, "schedule_updates", 0) is None:  # The file holds the run's own value.
+        if getattr(config, "schedule_updates", 0) is None:  # The stored array replaces it.
             scheduled = dataclasses.replace(config, schedule_updates=1.0)
         state = strongly_typed(module.init(jax.random.key(0), known, as_arrays(scheduled)))
         normalizer = ObservationNormalizer.create(known, header["normalized"])
@@ -88,14 +95,14 @@ def _describe_config(config: Any) -> tuple[dict[str, Any], dict[str, str]]:
     defaults = type(config)()
     for name in declared_settings(type(config)):
         value, path = getattr(config, name), settings.get(f"{name}.path", "")
-        if path.startswith("<") or not _is_json(settings.get(name)):
+        if is_placeholder(path) or not _is_json(settings.get(name)):
             settings = {key: x for key, x in settings.items() if key.partition(".")[0] != name}
             if value != getattr(defaults, name):
                 objects[name] = path or f"<{getattr(value, '__name__', type(value).__name__)}>"
     return settings, objects
 
 
-def _is_json(value: Any) -> bool:
+def _is_json(value: object) -> bool:
     try:
         json.dumps(value)
     except TypeError:
@@ -103,7 +110,7 @@ def _is_json(value: Any) -> bool:
     return True
 
 
-def _rebuild_config(module: Any, header: Mapping[str, Any], given: Mapping[str, Any]) -> Any:
+def _rebuild_config(module: Agent, header: Header, given: Mapping[str, Any]) -> Any:
     declared = declared_settings(module.Config)
     for name in given.keys() - declared.keys():
         raise unknown_name("argument", name, ["run", "agent", "spec", *declared])
@@ -131,7 +138,7 @@ def _check_is_network(path: str) -> None:
         raise UsageError(f"The policy names {path} as its network, which is no Flax Linen class.")
 
 
-def _describe_observation(tree: PyTree) -> Any:
+def _describe_observation(tree: PyTree) -> dict[str, Any]:
     if isinstance(tree, ArraySpec):
         return {"shape": list(tree.shape), "dtype": tree.dtype.name, "categories": tree.categories}
     if type(tree) is dict and all(isinstance(key, str) for key in tree):
@@ -156,7 +163,7 @@ def _rebuild_observation(stored: Mapping[str, Any]) -> PyTree:
     return ArraySpec(tuple(stored["shape"]), np.dtype(stored["dtype"]), stored["categories"])
 
 
-def _rebuild_spec(header: Mapping[str, Any], given: Spec | None) -> Spec:
+def _rebuild_spec(header: Header, given: Spec | None) -> Spec:
     if given is not None and _describe_observation(given.observation) == header["observation"]:
         observation = given.observation
     else:

@@ -7,10 +7,10 @@ and critics drop out without being named.
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from purejaxrl.core.spec import PyTree, blank_observation
@@ -22,7 +22,7 @@ from purejaxrl.training.learner import Actor
 class Layout:
     """An actor without its values."""
 
-    structure: Any
+    structure: jax.tree_util.PyTreeDef
     names: tuple[str, ...]
     shapes: tuple[jax.ShapeDtypeStruct, ...]
 
@@ -42,7 +42,7 @@ class Layout:
         """The actor with shapes for leaves."""
         return jax.tree.unflatten(self.structure, self.shapes)
 
-    def fill(self, arrays: Mapping[str, Any]) -> Actor:
+    def fill(self, arrays: Mapping[str, jax.Array]) -> Actor:
         """Rebuild the actor, with zeros for what acting never reads. `jit` removes those."""
         leaves = [
             arrays[name] if name in arrays else jnp.zeros(shape.shape, shape.dtype)
@@ -61,21 +61,23 @@ class Needs:
 
 @functools.lru_cache(maxsize=64)
 def needs(layout: Layout) -> Needs:
-    """Trace `act` both ways, and keep what either reads. Nothing is compiled."""
+    """Trace `act` with and without exploration, and keep what either reads. Nothing is compiled."""
     actor, key = layout.outline, jax.eval_shape(lambda: jax.random.key(0))
     carry = decision_shapes(actor, actor.spec, 1, key)[1]
     count, carries = len(layout.names), len(jax.tree.leaves(carry))
 
-    def trace(explore: bool) -> Any:
+    def trace(explore: bool) -> Jaxpr:
         def decide(actor: Actor, carry: PyTree, observation: PyTree, key: jax.Array) -> PyTree:
             return actor.act(observation, key, carry, explore=explore)[:2]
 
         observation = jax.eval_shape(lambda: blank_observation(actor.spec, 1))
         return jax.make_jaxpr(decide)(actor, carry, observation, key).jaxpr
 
-    calm, exploring = trace(False), trace(True)
-    read = [dce_jaxpr(program, [True] * (1 + carries))[1][:count] for program in (calm, exploring)]
-    by_action = dce_jaxpr(calm, [True] + [False] * carries)[1]
+    greedy, exploring = trace(False), trace(True)
+    read = [
+        dce_jaxpr(program, [True] * (1 + carries))[1][:count] for program in (greedy, exploring)
+    ]
+    by_action = dce_jaxpr(greedy, [True] + [False] * carries)[1]
     rows = zip(layout.names, layout.shapes, *read, strict=True)
     return Needs(
         arrays={name: shape for name, shape, *used in rows if any(used)},

@@ -5,17 +5,16 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
+from purejaxrl.core.run_folder import Settings
 from purejaxrl.reports import records
-
-__all__ = ["Comparison", "Entry", "comparisons", "entries", "grouped", "return_range", "scores"]
 
 _KEYS_IN_A_LABEL = 3
 _SWITCHES = ("curiosity", "agent.recurrent")
-_Settings = dict[str, Any]
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -62,17 +61,17 @@ def entries(folders: Sequence[records.Record]) -> list[Entry]:
     by_agent = grouped(range(len(points)), lambda at: points[at][1].settings["agent.name"])
     for agent, members in by_agent.items():
         # Only differences within a task count, so presets tuned per task remain one method.
-        rivals = list(grouped(members, tasks.__getitem__).values())
-        keys, others = _label_keys([[points[at][1] for at in same] for same in rivals])
-        for same in rivals:
+        by_task = list(grouped(members, tasks.__getitem__).values())
+        keys, others = _label_keys([[points[at][1] for at in same] for same in by_task])
+        for same in by_task:
             labels = [f"{agent} {_describe(points[at][1], keys)}".strip() for at in same]
             for at, label in zip(same, labels, strict=True):
                 folder, point = points[at]
-                twins = [i for i, other in zip(same, labels, strict=True) if other == label]
-                if len(twins) > 1:
+                namesakes = [i for i, other in zip(same, labels, strict=True) if other == label]
+                if len(namesakes) > 1:
                     label += f" ({folder})"
-                    if sum(points[twin][0] == folder for twin in twins) > 1:
-                        label += f" #{twins.index(at) + 1}"
+                    if sum(points[namesake][0] == folder for namesake in namesakes) > 1:
+                        label += f" #{namesakes.index(at) + 1}"
                 result[at] = Entry(tasks[at], label, _describe(point, others), folder, point)
     return [result[at] for at in sorted(result)]
 
@@ -92,7 +91,7 @@ def scores(entry: Entry, lowest: float) -> np.ndarray:
 
 
 def comparisons(everything: Sequence[Entry]) -> list[Comparison]:
-    """One comparison over all tasks, and one for each task with rivals that it leaves out."""
+    """One comparison over all tasks, and one for each task with methods that it leaves out."""
     ranges, returns = {}, {}
     for task, members in grouped(everything, lambda entry: entry.task).items():
         lowest, highest = return_range(members)
@@ -116,11 +115,8 @@ def comparisons(everything: Sequence[Entry]) -> list[Comparison]:
             for method in complete
         }
         absent = [method for method in methods if method not in complete]
-        result.append(
-            Comparison(
-                f"{len(ranges)} tasks", normalised, ranges, diverged(complete, ranges), absent
-            )
-        )
+        title = f"{len(ranges)} tasks"
+        result.append(Comparison(title, normalised, ranges, diverged(complete, ranges), absent))
     for task, finished in returns.items():
         if len(returns) == 1 or (len(finished) > 1 and finished.keys() - complete):
             raw = {method: [values] for method, values in finished.items()}
@@ -128,7 +124,7 @@ def comparisons(everything: Sequence[Entry]) -> list[Comparison]:
     return result
 
 
-def grouped(items: Iterable[Any], key: Callable[[Any], str]) -> dict[str, list[Any]]:
+def grouped(items: Iterable[_Item], key: Callable[[_Item], str]) -> dict[str, list[_Item]]:
     """Group items, in the order in which their keys first appear."""
     groups = defaultdict(list)
     for item in items:
@@ -136,14 +132,14 @@ def grouped(items: Iterable[Any], key: Callable[[Any], str]) -> dict[str, list[A
     return dict(groups)
 
 
-def _differing(settings: Sequence[_Settings]) -> list[str]:
+def _differing(settings: Sequence[Settings]) -> list[str]:
     keys = dict.fromkeys(itertools.chain.from_iterable(settings))
     return [key for key in keys if any(s.get(key) != settings[0].get(key) for s in settings)]
 
 
-def _label_keys(rivals: list[list[records.Point]]) -> tuple[list[str], list[str]]:
+def _label_keys(by_task: list[list[records.Point]]) -> tuple[list[str], list[str]]:
     """Split the settings that differ within a task into those for the label, and the rest."""
-    tasks = [[point.settings for point in same] for same in rivals]
+    tasks = [[point.settings for point in same] for same in by_task]
     differing = list(dict.fromkeys(key for task in tasks for key in _differing(task)))
 
     def distinct(keys: list[str]) -> int:
@@ -152,9 +148,9 @@ def _label_keys(rivals: list[list[records.Point]]) -> tuple[list[str], list[str]
     keys = [key for key in differing if key not in ("seed", "seeds")]
     if len(keys) > _KEYS_IN_A_LABEL:
         candidates = keys
-        keys = [k for k in keys if any(k in point.swept for same in rivals for point in same)]
+        keys = [k for k in keys if any(k in point.swept for same in by_task for point in same)]
         while distinct(keys) < distinct(candidates):
-            # A switch says more than the values that its preset tunes along with it.
+            # On a tie, name a switch: the other differences follow from its preset.
             keys.append(max(candidates, key=lambda key: (distinct([*keys, key]), key in _SWITCHES)))
     for key in ("seed", "seeds"):
         if distinct([*keys, key]) > distinct(keys):

@@ -9,16 +9,13 @@ import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.files import write_whole
+from purejaxrl.core.files import checked_destination, write_whole
 from purejaxrl.reports import plots
-
-__all__ = ["TEMPLATES", "Image", "check_destination", "embed", "render", "write"]
 
 TEMPLATES = Path(__file__).parent / "templates"
 _SIGNATURE = b'<meta name="generator" content="purejaxrl">'
@@ -49,7 +46,7 @@ def embed(figure: Figure, name: str) -> Image:
     )
 
 
-def render(template: Path, *, title: str, **values: Any) -> str:
+def render(template: Path, *, title: str, **values: object) -> str:
     """Fill in the template at a path."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([template.parent, TEMPLATES]),
@@ -63,8 +60,7 @@ def render(template: Path, *, title: str, **values: Any) -> str:
 
 def check_destination(out: Path) -> None:
     """Refuse a path that cannot take a page, or that holds anything but an earlier page."""
-    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-        raise UsageError(f"{out} cannot be an HTML page. Give a file name such as report.html.")
+    checked_destination(out, overwrite=True, suffixes=(".html", ".htm"))
     try:
         foreign = out.exists() and _SIGNATURE not in out.read_bytes()
     except OSError as error:

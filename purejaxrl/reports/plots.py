@@ -3,6 +3,7 @@
 Build and save a figure inside `with style():`. Nothing here touches pyplot.
 """
 
+import functools
 import itertools
 import math
 import textwrap
@@ -20,21 +21,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import ArrayLike
 
+from purejaxrl.core.run_folder import CURVE
 from purejaxrl.reports import records, statistics
-
-__all__ = [
-    "COLOURS",
-    "WIDTH",
-    "Curve",
-    "Panel",
-    "curve_figure",
-    "draw_band",
-    "legend_below",
-    "line_style",
-    "save_learning_curve",
-    "split_panel",
-    "style",
-]
 
 # Okabe and Ito's colour-blind-safe palette, without its yellow, which is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -118,6 +106,8 @@ class Curve:
 
 @dataclass(frozen=True)
 class Panel:
+    """The curves that share a pair of axes."""
+
     title: str
     curves: list[Curve]
 
@@ -133,8 +123,8 @@ def split_panel(panel: Panel) -> list[Panel]:
 
 def curve_figure(panels: Sequence[Panel], *, share_axes: bool = True) -> Figure:
     """Evaluation returns against steps: the interquartile mean over seeds, with its interval."""
-    looks = {(curve.label, curve.index) for panel in panels for curve in panel.curves}
-    one_legend = len(looks) <= len(COLOURS)
+    styles = {(curve.label, curve.index) for panel in panels for curve in panel.curves}
+    one_legend = len(styles) <= len(COLOURS)
     columns = 1 if len(panels) == 1 else 3 if one_legend and len(panels) in (3, 5, 6, 9) else 2
     rows = math.ceil(len(panels) / columns)
     height = 3.4 if len(panels) == 1 else rows * (2.1 if one_legend else 2.8) + 0.2
@@ -146,9 +136,8 @@ def curve_figure(panels: Sequence[Panel], *, share_axes: bool = True) -> Figure:
         drawn = [_draw_curve(axes, curve) for curve in panel.curves]
         lines |= {str(line.get_label()): line for line in drawn if line.get_label()}
         axes.set_title(textwrap.fill(panel.title, 84 // columns))
-        axes.xaxis.set_major_locator(
-            MaxNLocator(7 - columns, steps=[1, 2, 2.5, 5, 10], integer=True)
-        )
+        ticks = MaxNLocator(7 - columns, steps=[1, 2, 2.5, 5, 10], integer=True)
+        axes.xaxis.set_major_locator(ticks)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         if number % columns == 0:
             axes.set_ylabel("Evaluation return")
@@ -186,7 +175,7 @@ def save_learning_curve(folder: Path) -> Path:
         notes.append(f"Of {len(panels)} panels, the {_MOST_PANELS} that end highest are shown.")
         panels = sorted(panels, key=_highest_ending, reverse=True)[:_MOST_PANELS]
     notes += _divergence_note(record.points)
-    path = record.folder / "curve.png"
+    path = record.folder / CURVE
     with style():
         figure = curve_figure(panels)
         _add_heading(figure, title, notes)
@@ -213,21 +202,16 @@ def _draw_curve(axes: Axes, curve: Curve) -> Line2D:
     for count in np.unique(counts[counts > 0]):
         rows = counts == count
         returns = point.eval_returns[rows][present[rows]].reshape(-1, count)
-        band[:, rows] = statistics.interquartile_mean(returns), *statistics.interval(returns)
+        band[:, rows] = statistics.estimate(returns)
     line = draw_band(axes, point.steps, *band, index=curve.index)
     line.set_label(curve.label)
     steps = [step for step in point.diverged.values() if step is not None]
-    cross: dict[str, Any] = {
-        "color": line.get_color(),
-        "marker": "x",
-        "linestyle": "",
-        "markeredgewidth": 1.5,
-    }
+    cross = functools.partial(axes.plot, color=line.get_color(), marker="x", linestyle="", mew=1.5)
     if counts.any():
         heights = np.interp(steps, point.steps[counts > 0], band[0, counts > 0])
-        axes.plot(steps, heights, zorder=3, **cross)
+        cross(steps, heights, zorder=3)
     else:  # No line to sit on, so the crosses go along the bottom.
-        axes.plot(steps, [0.04] * len(steps), transform=axes.get_xaxis_transform(), **cross)
+        cross(steps, [0.04] * len(steps), transform=axes.get_xaxis_transform())
     return line
 
 
@@ -260,6 +244,5 @@ def _divergence_note(points: list[records.Point], most: int = 6) -> list[str]:
         for seed, step in point.diverged.items()
     ]
     more = f"; and {len(named) - most} more, named by `purejaxrl report`" * (len(named) > most)
-    return (
-        [f"Diverged, and left out from then on: {'; '.join(named[:most])}{more}."] if named else []
-    )
+    note = f"Diverged, and left out from then on: {'; '.join(named[:most])}{more}."
+    return [note] if named else []

@@ -2,25 +2,29 @@
 
 import csv
 import io
-import itertools
 import json
 import math
 import re
-import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.files import check_format
+from purejaxrl.core.run_folder import (
+    CONFIG,
+    FORMAT,
+    METRICS,
+    METRICS_COLUMNS,
+    SUMMARY,
+    Settings,
+    grid_points,
+    read_config,
+)
 
-__all__ = ["Point", "Record", "describe", "for_json", "read", "value_text"]
-
-FORMAT = 1
-_COLUMNS = ("run", "seed", "step", "train_return", "eval_return")
 _WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
 
 # For each run, by step: the seed, the training return and the evaluation return.
@@ -31,8 +35,8 @@ _Rows = list[dict[int, tuple[int, float, float]]]
 class Point:
     """All seeds of one grid point. A folder without a sweep has one. NaN marks no value."""
 
-    settings: dict[str, Any]  # By dotted key, swept values included, and "curiosity": on or off.
-    swept: dict[str, Any]
+    settings: Settings  # By dotted key, swept values included, and "curiosity": on or off.
+    swept: Settings
     steps: np.ndarray  # [evaluations]
     train_returns: np.ndarray  # [evaluations, seeds]
     eval_returns: np.ndarray  # [evaluations, seeds]
@@ -56,19 +60,18 @@ class Record:
 def read(folder: str | Path) -> Record:
     """Read a run folder, which may still be training."""
     folder = Path(folder)
-    if not (folder / "config.toml").is_file():
+    if not (folder / CONFIG).is_file():
         raise _not_a_run_folder(folder)
-    settings, sweep = _read_config(folder / "config.toml")
-    grid = [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]
-    seeds = settings["seeds"]
+    settings, sweep = _read_config(folder / CONFIG)
+    grid, seeds = grid_points(sweep), settings["seeds"]
     # The summary is read first: once it exists, no more rows will be written.
-    outcomes = _read_summary(folder / "summary.json", len(grid) * seeds)
-    rows = _read_metrics(folder / "metrics.csv", len(grid) * seeds, finished=bool(outcomes))
+    outcomes = _read_outcomes(folder / SUMMARY, len(grid) * seeds)
+    rows = _read_metrics(folder / METRICS, len(grid) * seeds, finished=bool(outcomes))
     points = []
     for index, swept in enumerate(grid):
         runs = slice(index * seeds, (index + 1) * seeds)
         if outcomes:
-            _check_complete(folder / "metrics.csv", rows[runs], outcomes[runs], runs.start)
+            _check_complete(folder / METRICS, rows[runs], outcomes[runs], runs.start)
         points.append(_point(settings | swept, swept, rows[runs], outcomes[runs]))
     return Record(folder, points)
 
@@ -83,29 +86,26 @@ def describe(settings: Mapping[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def value_text(value: Any) -> str:
+def value_text(value: object) -> str:
     """A setting's value as `--set` takes it."""
     if isinstance(value, bool):
         return str(value).lower()
     return "auto" if value is None else str(value)
 
 
-def for_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+def for_json(settings: Mapping[str, Any]) -> Settings:
     """JSON has no infinity, so a setting that is infinite becomes text."""
     return json.loads(json.dumps(settings), parse_constant=lambda name: str(float(name)))
 
 
-@dataclass(frozen=True)
-class _Outcome:
+class _Outcome(NamedTuple):
     seed: int
     env_steps: int
     final_return: float
     diverged_at_step: int | None
 
 
-def _point(
-    settings: dict[str, Any], swept: dict[str, Any], rows: _Rows, outcomes: list[_Outcome]
-) -> Point:
+def _point(settings: Settings, swept: Settings, rows: _Rows, outcomes: list[_Outcome]) -> Point:
     steps = sorted(set().union(*rows))
     absent = (0, math.nan, math.nan)
     returns = np.array([[run.get(step, absent)[1:] for run in rows] for step in steps])
@@ -148,52 +148,52 @@ def _read_text(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _read_versioned(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
-    text = _read_text(path)
-    try:
-        content = parse(text)
-    except ValueError as error:
-        raise _damaged(path, str(error)) from None
-    version = content.get("format") if isinstance(content, dict) else None
-    if not isinstance(version, int):
-        raise _damaged(path, "it has no format number")
-    check_format(path, version, FORMAT)
-    return content
-
-
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Settings:
+    flat: Settings = {}
     for key, value in table.items():
         nested = isinstance(value, dict)
         flat |= _flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
     return flat
 
 
-def _read_config(path: Path) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    config = _read_versioned(path, tomllib.loads)
-    del config["format"]
+def _read_config(path: Path) -> tuple[Settings, dict[str, list[object]]]:
+    config = read_config(path)
     sweep = config.pop("sweep", {})
     settings = _flatten(config) | {"curiosity": "curiosity" in config}
-    for key, kind in {"agent.name": str, "env.id": str, "seeds": int, "seed": int}.items():
+    required = {"format": int, "agent.name": str, "env.id": str, "seeds": int, "seed": int}
+    for key, kind in required.items():
         if not isinstance(settings.get(key), kind):
             raise _damaged(path, f"{key} is missing or of the wrong type")
     if settings["seeds"] < 1:
         raise _damaged(path, "seeds is below 1")
     if not isinstance(sweep, dict) or not all(isinstance(v, list) and v for v in sweep.values()):
         raise _damaged(path, "[sweep] must give a list of values for each key")
+    del settings["format"]
     return settings, sweep
 
 
-def _read_summary(path: Path, runs: int) -> list[_Outcome]:
+def read_summary(path: Path) -> dict[str, Any]:
+    """Return the content of a `summary.json`."""
+    text = _read_text(path)
+    try:
+        summary = json.loads(text)
+    except ValueError as error:
+        raise _damaged(path, str(error)) from None
+    if not (isinstance(summary, dict) and isinstance(summary.get("format"), int)):
+        raise _damaged(path, "it has no format number")
+    check_format(path, summary["format"], FORMAT)
+    return summary
+
+
+def _read_outcomes(path: Path, runs: int) -> list[_Outcome]:
     if not path.exists():
         return []
-    summary = _read_versioned(path, json.loads)
-    outcomes = []
+    summary, outcomes = read_summary(path), []
     try:
         for run, final in zip(summary["runs"], summary["final_returns"], strict=True):
             step = None if run["diverged_at_step"] is None else int(run["diverged_at_step"])
-            sound = step is None and final is not None and math.isfinite(final)
-            final = float(final) if sound else math.nan
+            diverged = step is not None or final is None or not math.isfinite(final)
+            final = math.nan if diverged else float(final)
             outcomes.append(_Outcome(int(run["seed"]), int(run["env_steps"]), final, step))
     except (KeyError, TypeError, ValueError):
         raise _damaged(path, "its runs and final_returns are incomplete") from None
@@ -214,9 +214,9 @@ def _read_metrics(path: Path, runs: int, *, finished: bool) -> _Rows:
     filled = (cells for cells in lines if any(map(str.strip, cells)))
     try:
         header = [name.strip().lower() for name in next(filled, [])]
-        if any(header.count(name) != 1 for name in _COLUMNS):
-            raise ValueError(f"expected a header with the columns {', '.join(_COLUMNS)}")
-        columns = [header.index(name) for name in _COLUMNS]
+        if any(header.count(name) != 1 for name in METRICS_COLUMNS):
+            raise ValueError(f"expected a header with the columns {', '.join(METRICS_COLUMNS)}")
+        columns = [header.index(name) for name in METRICS_COLUMNS]
         for cells in filled:
             if len(cells) != len(header):
                 raise ValueError(f"{len(cells)} cells where the header has {len(header)}")

@@ -6,7 +6,7 @@ import os
 import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -16,8 +16,6 @@ from purejaxrl.reports import comparison, page, plots, records, statistics
 from purejaxrl.reports.comparison import Comparison, Entry
 from purejaxrl.reports.statistics import Estimate
 
-__all__ = ["report"]
-
 _PANELS_PER_FIGURE = 6
 _MOST_PROFILES = 5
 _MOST_METHODS_FOR_ALL_PAIRS = 5
@@ -26,9 +24,17 @@ _Path = str | os.PathLike[str]
 
 
 def report(folders: Iterable[_Path] | _Path, *, out: _Path) -> Path:
-    """Compare run folders in one self-contained HTML page, and return its path.
+    """Compare run folders in one self-contained HTML page.
 
-    An earlier report at `out` is replaced; any other file is refused.
+    It shows learning curves, interquartile means, performance profiles and the probability of
+    improvement, each with its 95% bootstrap interval over seeds.
+
+    Args:
+        folders: One run folder or several, finished or not. Each grid point is one method.
+        out: The `.html` file to write. An earlier report is replaced; any other file is refused.
+
+    Returns:
+        The path of the page.
     """
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
     paths, out = [Path(path).expanduser() for path in given], Path(out).expanduser()
@@ -39,9 +45,9 @@ def report(folders: Iterable[_Path] | _Path, *, out: _Path) -> Path:
     read = [records.read(path) for path in distinct.values()]
     entries = comparison.entries(read)
     tasks = comparison.grouped(entries, lambda entry: entry.task)
-    # While the colours last, a method keeps its look in every figure.
+    # While the colours last, a method keeps its line style in every figure.
     methods = dict.fromkeys(entry.method for entry in entries)
-    looks = {method: index for index, method in enumerate(methods)}
+    styles = {method: index for index, method in enumerate(methods)}
     subject = entries[0].method if len(methods) == 1 else f"{len(methods)} methods"
     with plots.style():
         html = page.render(
@@ -51,24 +57,21 @@ def report(folders: Iterable[_Path] | _Path, *, out: _Path) -> Path:
             diverged=[entry for entry in entries if entry.point.diverged],
             unfinished=[record.folder for record in read if not record.finished],
             few_seeds=any(entry.point.settings["seeds"] < _FEW_SEEDS for entry in entries),
-            curves=_curves(tasks, looks),
+            curves=_curves(tasks, styles),
             tables={task: _table(members) for task, members in tasks.items()},
-            sections=[_section(each, looks) for each in comparison.comparisons(entries)],
+            sections=[_section(each, styles) for each in comparison.comparisons(entries)],
         )
     return page.write(out, html)
 
 
-def _curves(tasks: dict[str, list[Entry]], looks: dict[str, int]) -> list[page.Image]:
+def _curves(tasks: dict[str, list[Entry]], styles: dict[str, int]) -> list[page.Image]:
     """Tasks of one panel share figures. A task of several has its own, with common axes."""
     single: list[plots.Panel] = []
     groups = [(single, False)]
     for task, members in tasks.items():
-        curves = [
-            plots.Curve(
-                e.method + ("" if e.finished else " (unfinished)"), e.point, looks[e.method]
-            )
-            for e in members
-        ]
+        labels = [entry.method + " (unfinished)" * (not entry.finished) for entry in members]
+        pairs = zip(labels, members, strict=True)
+        curves = [plots.Curve(label, entry.point, styles[entry.method]) for label, entry in pairs]
         panels = plots.split_panel(plots.Panel(task, curves))
         if len(panels) == 1:
             single += panels
@@ -82,22 +85,24 @@ def _curves(tasks: dict[str, list[Entry]], looks: dict[str, int]) -> list[page.I
     return [page.embed(figure, f"learning curves {n}") for n, figure in enumerate(figures, 1)]
 
 
-def _table(task: Sequence[Entry]) -> list[dict[str, Any]]:
-    lowest, _ = comparison.return_range(task)
+class _Row(NamedTuple):
+    """A line of a task's table: the IQM with and without the diverged runs, as text."""
 
-    ranked, unranked = [], []
+    entry: Entry
+    all_runs: str = "unfinished"
+    without_diverged: str = "unfinished"
+
+
+def _table(task: Sequence[Entry]) -> list[_Row]:
+    lowest, _ = comparison.return_range(task)
+    ranked = []
     for entry in task:
-        point = entry.point
-        row: dict[str, Any] = {"entry": entry}
-        if point.final_returns is None:
-            unranked.append(row | {"all_runs": "unfinished", "sound_runs": "unfinished"})
-            continue
-        sound = point.final_returns[~np.isnan(point.final_returns)]
-        overall = statistics.estimate(comparison.scores(entry, lowest))
-        row["all_runs"] = _format(overall, interval=len(point.final_returns) > 1)
-        row["sound_runs"] = _format(statistics.estimate(sound), interval=len(sound) > 1)
-        ranked.append((overall.value, row))
-    return [row for _, row in sorted(ranked, key=lambda pair: -pair[0])] + unranked
+        if (returns := entry.point.final_returns) is not None:
+            samples = comparison.scores(entry, lowest), returns[~np.isnan(returns)]
+            texts = [_format(statistics.estimate(x), interval=len(x) > 1) for x in samples]
+            ranked.append((statistics.interquartile_mean(samples[0]), _Row(entry, *texts)))
+    ranked.sort(key=lambda pair: -pair[0])
+    return [row for _, row in ranked] + [_Row(entry) for entry in task if not entry.finished]
 
 
 def _format(estimate: Estimate, *, interval: bool, decimals: int | None = None) -> str:
@@ -106,12 +111,13 @@ def _format(estimate: Estimate, *, interval: bool, decimals: int | None = None) 
     return estimate.text(interval=interval, decimals=decimals)
 
 
-def _section(compared: Comparison, looks: dict[str, int]) -> dict[str, Any]:
+def _section(compared: Comparison, styles: dict[str, int]) -> dict[str, object]:
+    """Return what the template shows of one comparison."""
     scores = compared.scores
     means = {method: statistics.stratified_interquartile_mean(s) for method, s in scores.items()}
     ranking = sorted(means, key=lambda method: -means[method].value)
-    if len(looks) > len(plots.COLOURS):
-        looks = {method: rank for rank, method in enumerate(ranking)}
+    if len(styles) > len(plots.COLOURS):
+        styles = {method: rank for rank, method in enumerate(ranking)}
     # A saved figure travels without the page, so it carries its own warning.
     names = {m: m + f" ({count} diverged)" * (count > 0) for m, count in compared.diverged.items()}
     scale = "normalised score" if compared.normalised else "final return"
@@ -122,9 +128,9 @@ def _section(compared: Comparison, looks: dict[str, int]) -> dict[str, Any]:
     def embed(figure: Figure, name: str) -> page.Image:
         return page.embed(figure, f"{name} {compared.title}")
 
-    rows = [(names[m], means[m], looks[m], has_interval(m)) for m in ranking]
+    rows = [(names[m], means[m], styles[m], has_interval(m)) for m in ranking]
     mean_figure = _interval_figure(rows, f"IQM of the {scale}", 3 if compared.normalised else None)
-    profiled = [(names[m], scores[m], looks[m]) for m in ranking[:_MOST_PROFILES]]
+    profiled = [(names[m], scores[m], styles[m]) for m in ranking[:_MOST_PROFILES]]
 
     pairs = list(itertools.combinations(ranking, 2))
     all_pairs = len(ranking) <= _MOST_METHODS_FOR_ALL_PAIRS
@@ -132,7 +138,7 @@ def _section(compared: Comparison, looks: dict[str, int]) -> dict[str, Any]:
         (
             f"{names[first]} " * all_pairs + f"vs {names[second]}",
             statistics.probability_of_improvement(scores[first], scores[second]),
-            looks[first],
+            styles[first],
             has_interval(first, second),
         )
         for first, second in (pairs if all_pairs else pairs[: len(ranking) - 1])
@@ -158,13 +164,13 @@ def _section(compared: Comparison, looks: dict[str, int]) -> dict[str, Any]:
 def _interval_figure(
     rows: list[tuple[str, Estimate, int, bool]], label: str, decimals: int | None
 ) -> Figure:
-    """A dot and a bar for each (name, estimate, look, has an interval), with its numbers."""
+    """A dot and a bar for each (name, estimate, style, has an interval), with its numbers."""
     names = [textwrap.fill(name, 42, break_on_hyphens=False) for name, *_ in rows]
     row_inches = 0.12 + 0.13 * max(name.count("\n") + 1 for name in names)
     figure = Figure(figsize=(plots.WIDTH, 0.75 + row_inches * len(rows)))
     axes = figure.add_subplot()
-    for height, (_, estimate, look, interval) in enumerate(rows):
-        colour = plots.line_style(look)["color"]
+    for height, (_, estimate, style, interval) in enumerate(rows):
+        colour = plots.line_style(style)["color"]
         axes.hlines(height, estimate.low, estimate.high, color=colour, linewidth=5, alpha=0.4)
         axes.plot(estimate.value, height, marker="o", markersize=5, color=colour)
         text = _format(estimate, interval=interval, decimals=decimals)
@@ -184,13 +190,13 @@ def _profile_figure(methods: list[tuple[str, list[np.ndarray], int]], scale: str
     figure = Figure(figsize=(plots.WIDTH, 3))
     axes = figure.add_subplot()
     lines = []
-    for name, tasks, look in methods:
+    for name, tasks, style in methods:
         # The profile drops at each score. Past 200 of them, evenly ranked ones show the same.
         drops = np.unique(np.quantile(np.hstack(tasks), np.linspace(0, 1, 200), method="nearest"))
         edges = np.concatenate([[pooled.min() - margin], drops, [pooled.max() + margin]])
         stairs = np.repeat(statistics.performance_profile(tasks, edges[:-1]), 2, axis=1)
         x = np.repeat(edges, 2)[1:-1]
-        lines.append(plots.draw_band(axes, x, *stairs, index=look, label=name))
+        lines.append(plots.draw_band(axes, x, *stairs, index=style, label=name))
     axes.set(xlabel=f"Threshold τ ({scale})", ylabel="Fraction of runs above τ", xmargin=0)
     plots.legend_below(figure, lines)
     return figure

@@ -13,16 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-__all__ = [
-    "Estimate",
-    "estimate",
-    "interquartile_mean",
-    "interval",
-    "performance_profile",
-    "probability_of_improvement",
-    "stratified_interquartile_mean",
-]
-
 RESAMPLES = 4000
 _CELLS_AT_ONCE = 2**20  # Bounds the memory used for thousands of runs.
 
@@ -44,20 +34,22 @@ class Estimate(NamedTuple):
 
 def interquartile_mean(values: ArrayLike, axis: int = -1) -> Any:
     """The mean without the lowest and highest quarters, each rounded down to whole runs."""
-    ordered = _sorted(values, axis)
-    cut = ordered.shape[-1] // 4
-    return _plain(ordered[..., cut : ordered.shape[-1] - cut].mean(axis=-1))
+    from scipy.stats import trim_mean  # Slow to import.
+
+    return _scalar_as_float(trim_mean(_sorted(values, axis), 0.25, axis=-1))
 
 
 def interval(values: ArrayLike) -> tuple[Any, Any]:
     """The interval of the interquartile mean over the last axis. One value is its own interval."""
-    ordered = _sorted(values, -1)
+    ordered = _sorted(values)
     runs = ordered.shape[-1]
     # A resample is a weighting of the sorted values, so a whole curve costs one matrix product.
     low, high = _bootstrap([runs], lambda counts: ordered @ _middle_weights(counts[0]).T)
     # Rounding must not carry the interval of equal values away from them.
     smallest, largest = ordered[..., 0], ordered[..., -1]
-    return _plain(np.clip(low, smallest, largest)), _plain(np.clip(high, smallest, largest))
+    return _scalar_as_float(np.clip(low, smallest, largest)), _scalar_as_float(
+        np.clip(high, smallest, largest)
+    )
 
 
 def estimate(values: ArrayLike) -> Estimate:
@@ -67,7 +59,7 @@ def estimate(values: ArrayLike) -> Estimate:
 
 def stratified_interquartile_mean(scores: Sequence[ArrayLike]) -> Estimate:
     """The interquartile mean over the runs of all tasks."""
-    tasks = [_sorted(task, -1) for task in scores]
+    tasks = [_sorted(task) for task in scores]
     pooled = np.concatenate(tasks)
     order = np.argsort(pooled)
     run_weight = len(pooled) / len(tasks)
@@ -81,7 +73,7 @@ def stratified_interquartile_mean(scores: Sequence[ArrayLike]) -> Estimate:
 
 def performance_profile(scores: Sequence[ArrayLike], thresholds: ArrayLike) -> Estimate:
     """The fraction of runs that score above each threshold, averaged over tasks."""
-    tasks = [_sorted(task, -1) for task in scores]
+    tasks = [_sorted(task) for task in scores]
     not_above = [np.searchsorted(task, thresholds, side="right") for task in tasks]
 
     def statistic(counts: list[np.ndarray]) -> np.ndarray:
@@ -93,7 +85,7 @@ def performance_profile(scores: Sequence[ArrayLike], thresholds: ArrayLike) -> E
 
 def probability_of_improvement(first: Sequence[ArrayLike], second: Sequence[ArrayLike]) -> Estimate:
     """The chance that a run of `first` beats one of `second` on a random task. Ties count half."""
-    pairs = [(_sorted(x, -1), _sorted(y, -1)) for x, y in zip(first, second, strict=True)]
+    pairs = [(_sorted(x), _sorted(y)) for x, y in zip(first, second, strict=True)]
     ranks = [(np.searchsorted(y, x, "left"), np.searchsorted(y, x, "right")) for x, y in pairs]
 
     def statistic(counts: list[np.ndarray]) -> np.ndarray:
@@ -115,7 +107,7 @@ def _stratified(strata: list[np.ndarray], statistic: _Statistic) -> Estimate:
     value = statistic([np.ones((1, size)) for size in sizes])[..., 0]
     missing = any(np.isnan(stratum).any() for stratum in strata)
     parts = (value, *_bootstrap(sizes, statistic))
-    return Estimate(*(_plain(np.where(missing, np.nan, part)) for part in parts))
+    return Estimate(*(_scalar_as_float(np.where(missing, np.nan, part)) for part in parts))
 
 
 def _bootstrap(sizes: list[int], statistic: _Statistic) -> np.ndarray:
@@ -146,7 +138,8 @@ def _fraction_before(counts: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return totals[:, positions] / counts.shape[1]
 
 
-def _sorted(values: ArrayLike, axis: int) -> np.ndarray:
+def _sorted(values: ArrayLike, axis: int = -1) -> np.ndarray:
+    """Sort along `axis`, which becomes the last. A row that lacks a value becomes all NaN."""
     ordered = np.sort(np.moveaxis(np.atleast_1d(np.asarray(values, dtype=float)), axis, -1))
     if ordered.shape[-1] == 0:
         return np.full((*ordered.shape[:-1], 1), np.nan)
@@ -154,5 +147,5 @@ def _sorted(values: ArrayLike, axis: int) -> np.ndarray:
     return np.where(np.isfinite(ordered).all(axis=-1, keepdims=True), ordered, np.nan)
 
 
-def _plain(result: np.ndarray) -> Any:
+def _scalar_as_float(result: np.ndarray) -> Any:
     return float(result) if np.ndim(result) == 0 else result

@@ -3,6 +3,7 @@
 A checkpoint is written under another name, synced and then renamed, so it is whole or absent.
 """
 
+import contextlib
 import dataclasses
 import gc
 import json
@@ -13,17 +14,21 @@ import shutil
 import time
 import warnings
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, TypedDict
 
 import jax
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.files import check_format
+from purejaxrl.core.files import check_format, sync
+from purejaxrl.core.random_keys import unwrap_keys, wrap_keys
+from purejaxrl.core.run_folder import CHECKPOINTS, METRICS
 from purejaxrl.runs import hosts
 from purejaxrl.runs.cohorts import Cohort
-from purejaxrl.runs.folder import CHECKPOINTS, METRICS, sync, writing
+from purejaxrl.runs.folder import write, writing
 from purejaxrl.training.loop import RunState
 
 FORMAT = 1
@@ -34,9 +39,22 @@ _LARGEST_PACKED = 2**23
 _DISCARD_TRIES, _SETTLING_SECONDS = 25, 0.2
 
 
+class Outcome(TypedDict):
+    """How one run ended. `metrics` are those of its last evaluation."""
+
+    run: int
+    env_steps: int
+    final_return: float | None
+    diverged_at_step: int | None
+    metrics: dict[str, float]
+
+
 @dataclasses.dataclass
 class Position:
-    """How far a job has come: with the arrays of the cohort under way, enough to go on exactly."""
+    """How far a job has come. With the arrays of the cohort under way, it is enough to resume.
+
+    A manifest stores these fields by name.
+    """
 
     job: int  # A checksum of the settings.
     devices: int
@@ -47,10 +65,18 @@ class Position:
     metric_names: list[str] = dataclasses.field(default_factory=list)
     metrics_bytes: int = 0
     metrics_checksum: int = 0
-    outcomes: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    outcomes: list[Outcome] = dataclasses.field(default_factory=list)
     seconds: dict[str, float] = dataclasses.field(
         default_factory=lambda: {"compile": 0.0, "train": 0.0, "evaluation": 0.0}
     )
+
+
+class _Manifest(TypedDict):
+    format: int
+    checksum: int  # Of the three entries below.
+    position: dict[str, Any]
+    arrays: dict[str, tuple[list[int], str]]  # The shape and dtype of each.
+    files: dict[str, int]  # The checksum of each.
 
 
 def save(folder: Path, position: Position, state: RunState | None) -> None:
@@ -58,32 +84,27 @@ def save(folder: Path, position: Position, state: RunState | None) -> None:
     partial = folder / CHECKPOINTS / _PARTIAL
     arrays = {} if state is None else _named_arrays(state)
 
-    def begin() -> None:
-        with writing(folder):
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-
     def write_arrays() -> None:
         # TensorStore, under Orbax, reports a failed write as a ValueError.
         with writing(folder, ValueError):
             _write_arrays((partial / _STATE).absolute(), arrays)
 
-    def commit() -> None:
-        with writing(folder):
-            _commit(partial, position, arrays)
+    def begin(_: Path) -> None:
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
 
     try:
-        hosts.on_first(begin)
+        write(folder, begin)
         if arrays:
             hosts.on_all(write_arrays)
-        hosts.on_first(commit)
+        write(folder, lambda _: _commit(partial, position, arrays))
     except hosts.RunError:
         if hosts.is_first():
             _discard(partial)
         raise
 
 
-def newest_sound(folder: Path) -> str | None:
+def newest_intact(folder: Path) -> str | None:
     """Name the newest checkpoint that is whole. Damaged ones are reported and set aside."""
     for path in reversed(_numbered(folder / CHECKPOINTS)):
         damage = _damage(path)
@@ -99,15 +120,13 @@ def newest_sound(folder: Path) -> str | None:
 
 
 def read_position(path: Path) -> Position:
-    """Read where a sound checkpoint stands."""
+    """Return the position of an intact checkpoint."""
     stored = _manifest(path)["position"]
     return Position(**stored | {"cohorts": [Cohort(*cohort) for cohort in stored["cohorts"]]})
 
 
 def restore(path: Path, shapes: RunState) -> RunState:
     """Read the arrays straight onto the devices. `shapes` may have another number of rows."""
-    import orbax.checkpoint as ocp
-
     stored = _manifest(path)["arrays"]
     wanted = jax.eval_shape(_named_arrays, shapes)
     sharding = jax.tree.leaves(shapes)[0].sharding
@@ -120,37 +139,31 @@ def restore(path: Path, shapes: RunState) -> RunState:
         )
     name = next(iter(wanted))
     rows, stored_rows = wanted[name].shape[0], stored[name][0][0]
-    on_devices = ocp.ArrayRestoreArgs(sharding=sharding)
-    how = on_devices if rows == stored_rows else ocp.RestoreArgs(restore_type=np.ndarray)
-    arguments = ocp.args.PyTreeRestore(restore_args=dict.fromkeys(wanted, how))
-    arrays = _checkpointer().restore((path / _STATE).absolute(), args=arguments)
+    with _orbax() as ocp:
+        on_devices = ocp.ArrayRestoreArgs(sharding=sharding)
+        how = on_devices if rows == stored_rows else ocp.RestoreArgs(restore_type=np.ndarray)
+        arguments = ocp.args.PyTreeRestore(restore_args=dict.fromkeys(wanted, how))
+        checkpointer = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+        arrays = checkpointer.restore((path / _STATE).absolute(), args=arguments)
 
-    def leaf(where: Any, like: jax.ShapeDtypeStruct) -> jax.Array:
+    def leaf(where: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> jax.Array:
         array = arrays.pop(_name(where)) if like.size else np.zeros(like.shape, like.dtype)
         if isinstance(array, np.ndarray):
             padded = array[np.minimum(np.arange(rows), len(array) - 1)]
             array = jax.make_array_from_callback(padded.shape, sharding, padded.__getitem__)
-        return jax.random.wrap_key_data(array, dtype=like.dtype) if hosts.is_key(like) else array
+        return wrap_keys(array, like)
 
     return jax.tree.map_with_path(leaf, shapes)
 
 
-def remove_all(folder: Path) -> None:
-    """Delete the checkpoints of a finished run."""
-    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
-
-
-def checksum(content: Any) -> int:
+def checksum(content: object) -> int:
     """Return a checksum of anything that fits in JSON."""
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
 
 
 def _write_arrays(path: Path, arrays: dict[str, jax.Array]) -> None:
-    import orbax.checkpoint as ocp
-
     # Orbax's packed format makes few files, but gathers a copy of everything in memory first.
     packed = sum(array.nbytes for array in arrays.values()) <= _LARGEST_PACKED
-    in_chunks = dict.fromkeys(arrays, ocp.SaveArgs(chunk_byte_size=_BYTES_AT_ONCE))
     # On a CPU an array keeps the view that Orbax takes of it, and then the next slice of training
     # must copy it. So Orbax gets other handles on the same memory, which are dropped afterwards.
     handles = {
@@ -159,14 +172,17 @@ def _write_arrays(path: Path, arrays: dict[str, jax.Array]) -> None:
         )
         for name, array in arrays.items()
     }
-    _checkpointer(use_ocdbt=packed).save(path, args=ocp.args.PyTreeSave(handles, in_chunks))
+    with _orbax() as ocp:
+        in_chunks = dict.fromkeys(arrays, ocp.SaveArgs(chunk_byte_size=_BYTES_AT_ONCE))
+        handler = ocp.PyTreeCheckpointHandler(use_ocdbt=packed)
+        ocp.Checkpointer(handler).save(path, args=ocp.args.PyTreeSave(handles, in_chunks))
     del handles
     if not packed:
         gc.collect()
 
 
 def _discard(partial: Path) -> None:
-    """Give the space back. Orbax's other writes outlive the one that failed, and make it anew."""
+    """Delete a failed checkpoint, repeatedly: writes that Orbax still has under way recreate it."""
     for _ in range(_DISCARD_TRIES):
         shutil.rmtree(partial, ignore_errors=True)
         time.sleep(_SETTLING_SECONDS)
@@ -174,22 +190,34 @@ def _discard(partial: Path) -> None:
             return
 
 
-def _checkpointer(**options: Any) -> Any:
+@contextlib.contextmanager
+def _orbax() -> Iterator[ModuleType]:
+    """Yield Orbax, silenced but for errors, and then leave logging as it was."""
     import orbax.checkpoint as ocp  # Slow to import, and a short run never needs it.
 
-    # Orbax's notes on its own set-up would drown the progress. Its errors still arrive.
-    logging.getLogger("absl").setLevel(logging.ERROR)
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(**options))
+    # Orbax logs through absl, which configures the root logger unless that has a handler.
+    logger, unconfigured = logging.getLogger("absl"), not logging.root.handlers
+    level, handler = (
+        logger.level,
+        logging.StreamHandler() if unconfigured else logging.NullHandler(),
+    )
+    logger.setLevel(logging.ERROR)
+    logging.root.addHandler(handler)
+    try:
+        yield ocp
+    finally:
+        logging.root.removeHandler(handler)
+        logger.setLevel(level)
 
 
-def _name(path: Any) -> str:
+def _name(path: jax.tree_util.KeyPath) -> str:
     return re.sub(r"\W+", "-", jax.tree_util.keystr(path)).strip("-")
 
 
 def _named_arrays(state: RunState) -> dict[str, jax.Array]:
-    """Orbax can hold neither an empty array nor every kind of key."""
+    """Name the state's arrays by their paths. Orbax holds neither empty arrays nor all keys."""
     return {
-        _name(path): jax.random.key_data(leaf) if hosts.is_key(leaf) else leaf
+        _name(path): unwrap_keys(leaf)
         for path, leaf in jax.tree.leaves_with_path(state)
         if leaf.size
     }
@@ -221,7 +249,7 @@ def _numbered(root: Path) -> list[Path]:
     return sorted(paths, key=lambda path: int(path.name))
 
 
-def _manifest(path: Path) -> dict[str, Any]:
+def _manifest(path: Path) -> _Manifest:
     manifest = json.loads((path / _MANIFEST).read_text(encoding="utf-8"))
     check_format(path, manifest["format"], FORMAT)
     return manifest

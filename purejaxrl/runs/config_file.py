@@ -1,10 +1,8 @@
 """`config.toml`: reading it into a job, and writing a job out in full."""
 
-import codecs
 import dataclasses
 import difflib
 import math
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,16 +10,15 @@ from typing import Any
 import tomli_w
 
 from purejaxrl.core.errors import UsageError, unknown_name
-from purejaxrl.core.files import check_format, is_placeholder
+from purejaxrl.core.imports import is_placeholder
+from purejaxrl.core.run_folder import DEMOS, FORMAT, Settings, read_config
 from purejaxrl.core.settings import AUTO, coerce
 from purejaxrl.experiments import presets
 from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.experiments.registry import AGENTS
 from purejaxrl.experiments.settings import checked, flatten, write_settings
-from purejaxrl.reports.records import FORMAT
 from purejaxrl.runs.job import Job, make_job
 
-DEMOS = "demos.npz"
 _NOT_SETTINGS = ("seeds", "seed", "preset", "demos", "agent.name", "env.id")
 _TOP_LEVEL = ("format", "preset", "steps", "seeds", "seed", "demos")
 _TABLES = ("agent", "env", "loop", "memory", "evaluation", "curiosity", "sweep")
@@ -29,14 +26,13 @@ _TABLES = ("agent", "env", "loop", "memory", "evaluation", "curiosity", "sweep")
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """A job as text asks for it. Making one does not start JAX.
+    """A job as a file or the command line describes it. Making one does not start JAX.
 
-    `values` go by the dotted keys of the file. `overridden` is the request that some were laid
-    over, if any.
+    `overridden` is the file's own request, where the command line has changed some of it.
     """
 
-    values: dict[str, Any]
-    sweep: dict[str, Any]
+    values: Settings
+    sweep: Settings
     curiosity: bool
     overridden: "Request | None" = None
 
@@ -51,7 +47,7 @@ class Request:
         sizes = [len(values) for values in self.sweep.values() if isinstance(values, list)]
         return coerce("seeds", int, self.values.get("seeds", 1)) * math.prod(sizes)
 
-    def under(self, top: "Request") -> "Request":
+    def with_overrides(self, top: "Request") -> "Request":
         """Lay the command line over a file. A key that it sets or sweeps replaces the file's."""
         kept = {key: value for key, value in self.values.items() if key not in top.sweep}
         swept = {key: values for key, values in self.sweep.items() if key not in top.values}
@@ -61,8 +57,8 @@ class Request:
 
 def read(path: Path) -> Request:
     """Read a run's `config.toml`, or one that someone wrote."""
-    content = _parse(path)
-    check_format(path, coerce(f"format in {path}", int, content.pop("format", FORMAT)), FORMAT)
+    content = read_config(path)
+    content.pop("format", None)
     for name, value in content.items():
         if name in _TABLES and not isinstance(value, dict):
             example = {"agent": 'name = "dqn"', "env": 'id = "CartPole-v1"'}.get(name, "its keys")
@@ -82,9 +78,8 @@ def read(path: Path) -> Request:
         if name in _TOP_LEVEL and is_ours:
             raise UsageError(f"In {path}, {name} is under [{table}]. Put it above the first table.")
     if "demos" in values:
-        values["demos"] = str(
-            path.parent / Path(coerce("demos", str, values["demos"])).expanduser()
-        )
+        demos = Path(coerce("demos", str, values["demos"])).expanduser()
+        values["demos"] = str(path.parent / demos)
     return Request(values, sweep, "curiosity" in content)
 
 
@@ -126,7 +121,7 @@ def as_text(job: Job) -> str:
     for key, value in job.fixed_settings().items():
         *tables, name = key.split(".")
         if callable(value) and tables == ["agent"] and value is getattr(defaults, name):
-            continue  # The agent's module brings it along.
+            continue  # A default function comes back with the agent's module.
         table = content
         for part in tables:
             table = table.setdefault(part, {})
@@ -138,29 +133,12 @@ def as_text(job: Job) -> str:
     return tomli_w.dumps(content)
 
 
-def _parse(path: Path) -> dict[str, Any]:
-    try:
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(raw.decode("utf-16" if wide else "utf-8-sig"))
-    except OSError as error:
-        inside = path / "config.toml"
-        fix = f" Did you mean {inside}?" if inside.is_file() else ""
-        raise UsageError(f"Cannot read {path}: {error.strerror}.{fix}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}.") from None
-
-
 def _misspelt_top_level(key: str) -> str | None:
     near = [] if key == "steps" else difflib.get_close_matches(key.lower(), _TOP_LEVEL, 1, 0.75)
     return near[0] if near and near[0] != key else None
 
 
-def _with_objects(
-    given: dict[str, Any], objects: Mapping[str, Any], *, has_env: bool
-) -> dict[str, Any]:
+def _with_objects(given: Settings, objects: Mapping[str, object], *, has_env: bool) -> Settings:
     """Put objects back where the file has only their names, as `<name>`."""
     settings = {}
     for key, value in given.items():
@@ -195,7 +173,8 @@ def _refuse_idle_settings(
         checked(write_settings(base, job.grid[0]), idle)
 
 
-def _stored(value: Any) -> Any:
+def _stored(value: object) -> object:
+    """Return a value that TOML can hold. Of any other object, only its `<name>` is kept."""
     if isinstance(value, Mapping):
         return {str(key): _stored(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -9,15 +9,13 @@ import jax
 
 from purejaxrl.core.errors import UsageError
 
-__all__ = ["available_cores", "use_cpu_cores"]
-
 _THREADS_FLAG = "xla_cpu_multi_thread_eigen"
 _COUNT_FLAG = "xla_force_host_platform_device_count"
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
 def use_cpu_cores(count: int | None = None) -> int:
-    """Make one CPU device for each core, so that `run` trains on all of them. Returns the count.
+    """Make one CPU device for each core, so that `run` trains on all of them.
 
     Call it first: JAX fixes its devices at its first operation, which importing gymnax performs.
     Each device then computes on one thread. GPUs and TPUs are not affected.
@@ -25,6 +23,9 @@ def use_cpu_cores(count: int | None = None) -> int:
     Args:
         count: The number of devices. By default it is the number that JAX was already told to
             make, or else the number of cores that this process may use.
+
+    Returns:
+        The number of devices.
     """
     return split_cpu(count, runs=None)
 

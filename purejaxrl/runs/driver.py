@@ -2,22 +2,24 @@
 
 import contextlib
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 
 from purejaxrl.runs import checkpoints, hosts
-from purejaxrl.runs.checkpoints import Position
+from purejaxrl.runs.checkpoints import Outcome, Position
 from purejaxrl.runs.cohorts import Cohort, Programs
+from purejaxrl.runs.folder import resume_command
 from purejaxrl.runs.job import Job
 from purejaxrl.runs.logs import LABELS, Row
 from purejaxrl.runs.outputs import Outputs
 from purejaxrl.runs.program import Inputs, Program
 from purejaxrl.runs.progress import Progress
-from purejaxrl.runs.signals import StopRequest, stop_as
 from purejaxrl.training.loop import NOT_DIVERGED, RunState
 from purejaxrl.training.plan import Plan, make_plan
 
@@ -71,17 +73,17 @@ class Driver:
         else:
             assert checkpoint is not None
             state = checkpoints.restore(checkpoint, program.state_shapes)
-        count = 1
+        count = 1  # The iterations in a slice: one call of the compiled program.
         rows: list[Row] = []
-        for goal in plan.evaluate_at:
-            while position.iteration < goal:
+        for next_evaluation in plan.evaluate_at:
+            while position.iteration < next_evaluation:
                 count = self._between_slices(state, count)
-                taken = min(count, goal - position.iteration)
+                taken = min(count, next_evaluation - position.iteration)
                 state, seconds = self._timed(cohort, taken, program.advance, inputs, state, taken)
                 position.iteration += taken
                 count = slice_length(count, taken, seconds)
-                if position.iteration == goal:
-                    state, rows = self._report(cohort, program, inputs, state)
+                if position.iteration == next_evaluation:
+                    state, rows = self._evaluate(cohort, program, inputs, state)
         self._finish(cohort, program, inputs, state, rows)
 
     def _between_slices(self, state: RunState, count: int) -> int:
@@ -93,15 +95,17 @@ class Driver:
         self._stop_if(max(signals))
         return min(counts)
 
-    def _stop_if(self, signal: int) -> None:
-        if signal:
-            self._progress.say(f"Stopped at a checkpoint. {self._outputs.how_to_resume()}")
-            stop_as(signal)
+    def _stop_if(self, number: int) -> None:
+        """End as the signal with this number would have. 0 is no signal."""
+        if number:
+            command = resume_command(self._outputs.folder)
+            self._progress.say(f"Stopped at a checkpoint. Continue with {command}.")
+            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
-    def _report(
+    def _evaluate(
         self, cohort: Cohort, program: Program, inputs: Inputs, state: RunState
     ) -> tuple[RunState, list[Row]]:
-        with self._evaluating():
+        with self._timing_evaluation():
             state, metrics = program.report(inputs, state)
             metrics = hosts.fetch(metrics)
         step = (self._position.iteration or 0) * self._plan(cohort).steps_per_iteration
@@ -118,30 +122,29 @@ class Driver:
         self, cohort: Cohort, program: Program, inputs: Inputs, state: RunState, rows: list[Row]
     ) -> None:
         plan = self._plan(cohort)
-        with self._evaluating():
+        with self._timing_evaluation():
             state, finals = program.final_return(inputs, state)
-            finals, diverged = hosts.fetch((finals, state.diverged_at))
+            finals, diverged_at = hosts.fetch((finals, state.diverged_at))
         self._outputs.keep_policies(cohort.runs, state.learner.actor)
-        for row, final, iteration in zip(rows, finals.tolist(), diverged.tolist(), strict=False):
+        for row, final, iteration in zip(rows, finals.tolist(), diverged_at.tolist(), strict=False):
             if iteration == NOT_DIVERGED and not math.isfinite(final):
                 iteration = plan.iterations
-            sound = iteration == NOT_DIVERGED
-            self._position.outcomes.append(
-                {
-                    "run": row["run"],
-                    "env_steps": plan.env_steps,
-                    "final_return": final if sound else None,
-                    "diverged_at_step": None if sound else iteration * plan.steps_per_iteration,
-                    "metrics": {name: row[name] for name in row if name not in LABELS},
-                }
+            diverged = iteration != NOT_DIVERGED
+            outcome = Outcome(
+                run=row["run"],
+                env_steps=plan.env_steps,
+                final_return=None if diverged else final,
+                diverged_at_step=iteration * plan.steps_per_iteration if diverged else None,
+                metrics={name: row[name] for name in row if name not in LABELS},
             )
+            self._position.outcomes.append(outcome)
 
     def _save(self, state: RunState | None) -> None:
         self._outputs.checkpoint(self._position, state)
         self._saved_at = time.monotonic()
 
     def _timed(
-        self, cohort: Cohort, iterations: int, part: Callable[..., RunState], *arguments: Any
+        self, cohort: Cohort, iterations: int, part: Callable[..., RunState], *arguments: object
     ) -> tuple[RunState, float]:
         began = time.perf_counter()
         state = jax.block_until_ready(part(*arguments))
@@ -151,7 +154,7 @@ class Driver:
         return state, seconds
 
     @contextlib.contextmanager
-    def _evaluating(self) -> Iterator[None]:
+    def _timing_evaluation(self) -> Iterator[None]:
         began = time.perf_counter()
         yield
         self._position.seconds["evaluation"] += time.perf_counter() - began
@@ -170,3 +173,30 @@ def slice_length(planned: int, taken: int, seconds: float) -> int:
         # The remainder before an evaluation may be so short that it is mostly overhead.
         fitting = max(fitting, planned)
     return max(1, min(fitting, max(planned, taken * _MOST_GROWTH)))
+
+
+class StopRequest:
+    """Holds back Ctrl-C and SIGTERM, so that a checkpoint can be written first.
+
+    The first signal is only noted, in `number`. A second takes its usual course at once.
+    """
+
+    def __init__(self, *, listen: bool):
+        self.number = 0
+        self._listen = listen and threading.current_thread() is threading.main_thread()
+        self._before: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        for number in (signal.SIGINT, signal.SIGTERM) if self._listen else ():
+            # A signal that is ignored, as in a background job, stays ignored.
+            if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                self._before[number] = signal.signal(number, self._note)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        while self._before:
+            signal.signal(*self._before.popitem())
+
+    def _note(self, number: int, _: object) -> None:
+        self.number = number
+        self.__exit__()

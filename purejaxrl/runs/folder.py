@@ -1,20 +1,29 @@
-"""The run folder on disk: claiming it, and writing files that survive a crash."""
+"""The run folder on disk: locking it, and explaining a write that failed."""
 
 import contextlib
 import errno
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.run_folder import (
+    CHECKPOINTS,
+    CONFIG,
+    CURVE,
+    DEMOS,
+    METRICS,
+    POLICIES,
+    SUMMARY,
+    TENSORBOARD,
+)
+from purejaxrl.runs import hosts
 from purejaxrl.runs.hosts import RunError
 
-CONFIG, METRICS, SUMMARY = "config.toml", "metrics.csv", "summary.json"
-CHECKPOINTS, POLICIES, TENSORBOARD = "checkpoints", "policies", "tensorboard"
-_OURS = (CONFIG, METRICS, SUMMARY, CHECKPOINTS, POLICIES, TENSORBOARD, "curve.png", "demos.npz")
+_OURS = (CONFIG, METRICS, SUMMARY, CHECKPOINTS, POLICIES, TENSORBOARD, CURVE, DEMOS)
 _LOCK = ".lock"
 
 
@@ -31,20 +40,21 @@ def check_unused(folder: Path) -> None:
     if CONFIG in taken and len(taken) > 1:
         raise UsageError(
             f"{folder} already holds a run. Choose another folder, or continue it with "
-            f"`purejaxrl resume {shlex.quote(str(folder))}`."
+            f"{resume_command(folder)}."
         )
     if taken:
         raise UsageError(f"A run would overwrite {folder / taken[0]}. Choose another folder.")
 
 
-def is_finished(folder: Path) -> bool:
-    """Tell whether nothing is left to do, not even tidying."""
-    return (folder / SUMMARY).exists() and not (folder / CHECKPOINTS).exists()
+def resume_command(folder: Path | None) -> str:
+    """Return the command that continues a run, for a message."""
+    return f"`purejaxrl resume {shlex.quote(str(folder))}`"
 
 
-def policy_path(folder: Path, run: int) -> Path:
-    """Return where a run's final policy is kept."""
-    return folder / POLICIES / f"run-{run}.npz"
+def write(folder: Path | None, action: Callable[[Path], object]) -> None:
+    """Call `action(folder)` in the first process, if there is a folder. All processes call this."""
+    if folder is not None:
+        hosts.on_first(writing(folder)(lambda: action(folder)))
 
 
 @contextlib.contextmanager
@@ -76,7 +86,7 @@ def writing(folder: Path, *also: type[Exception]) -> Iterator[None]:
         yield
     except RunError:
         raise
-    except UsageError as error:  # A policy's or a dataset's own account of a failed write.
+    except UsageError as error:  # `core.files` raises this while it handles the `OSError`.
         if not isinstance(error.__context__, OSError):
             raise
         raise _write_failure(folder, error.__context__) from error
@@ -84,33 +94,9 @@ def writing(folder: Path, *also: type[Exception]) -> Iterator[None]:
         raise _write_failure(folder, error) from error
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """Write a file that is whole or absent, even after a power cut."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_text(text, encoding="utf-8", newline="\n")
-        sync(partial)
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
-    sync(path.parent)
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of names, is on the disk."""
-    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder.
-        return
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _write_failure(folder: Path, error: BaseException) -> RunError:
     known = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
     named = [reason for reason in known if reason in str(error)]
     reason = named[0] if named else getattr(error, "strerror", None) or str(error)[:300]
-    command = f"`purejaxrl resume {shlex.quote(str(folder))}`" if (folder / CONFIG).exists() else ""
-    fix = f"Earlier checkpoints are whole: make room, then run {command}." if command else ""
-    return RunError(f"Cannot write in {folder}: {reason}. {fix}".strip())
+    fix = f" Earlier checkpoints are whole: make room, then run {resume_command(folder)}."
+    return RunError(f"Cannot write in {folder}: {reason}.{fix * (folder / CONFIG).exists()}")

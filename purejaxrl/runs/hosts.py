@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.random_keys import unwrap_keys
 from purejaxrl.core.spec import PyTree
 
 _SMALLEST_MESSAGE = 256
+_T = TypeVar("_T")
 
 
 class RunError(OSError):
@@ -23,24 +25,24 @@ def is_first() -> bool:
     return jax.process_index() == 0
 
 
-def gather(value: Any) -> list[Any]:
+def gather(value: _T) -> list[_T]:
     """Return every process's `value`, which must fit in JSON. All of them must call this."""
     if jax.process_count() == 1:
         return [value]
     message = json.dumps(value).encode()
     longest = int(_all_gather(np.array([len(message)], np.int32)).max())
-    # Each new size is compiled, so there are few.
+    # JAX compiles the exchange anew for each size, so messages are padded to powers of two.
     size = max(_SMALLEST_MESSAGE, 1 << longest.bit_length())
     rows = _all_gather(np.frombuffer(message.ljust(size), np.uint8)[None])
     return [json.loads(row.tobytes()) for row in rows]
 
 
-def on_first(action: Callable[[], Any]) -> Any:
+def on_first(action: Callable[[], _T]) -> _T:
     """Act in the first process only. All processes get its result, or raise its error."""
-    return on_all(action if is_first() else lambda: None)[0]
+    return cast(_T, on_all(action if is_first() else lambda: None)[0])
 
 
-def on_all(action: Callable[[], Any]) -> list[Any]:
+def on_all(action: Callable[[], object]) -> list[object]:
     """Act in every process. An error in one is raised in all, so that none is left waiting."""
     if jax.process_count() == 1:
         return [action()]
@@ -49,7 +51,7 @@ def on_all(action: Callable[[], Any]) -> list[Any]:
     except Exception as error:
         gather({"error": str(error), "mistake": isinstance(error, UsageError)})
         raise
-    answers = gather({"value": value})
+    answers: list[dict[str, object]] = gather({"value": value})
     for index, answer in enumerate(answers):
         if "error" in answer:
             kind = UsageError if answer["mistake"] else RunError
@@ -61,19 +63,14 @@ def fetch(tree: PyTree) -> PyTree:
     """Return NumPy copies of arrays that are spread over all devices. Keys become key data."""
 
     def whole(array: jax.Array) -> np.ndarray:
-        array = jax.random.key_data(array) if is_key(array) else array
+        array = unwrap_keys(array)
         # A view would stop the next call from reusing the array's memory.
         return np.array(array if array.is_fully_addressable else _all_gather(array))
 
     return jax.tree.map(whole, tree)
 
 
-def is_key(array: Any) -> bool:
-    """Tell whether an array, or its shape and dtype, is of typed random keys."""
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
-def _all_gather(array: Any) -> np.ndarray:
+def _all_gather(array: jax.Array | np.ndarray) -> np.ndarray:
     try:
         return multihost_utils.process_allgather(array, tiled=True)
     except (jax.errors.JaxRuntimeError, ValueError) as error:

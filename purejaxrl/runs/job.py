@@ -1,7 +1,6 @@
 """What is to be trained: the points of a grid, each on the same seeds."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.run_folder import Settings, grid_points
 from purejaxrl.core.settings import AUTO, coerce
 from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.experiments.settings import flatten
@@ -30,8 +30,9 @@ class Job:
         return range(len(self.points) * self.seeds)
 
     @property
-    def grid(self) -> list[dict[str, Any]]:
-        return _grid(self.sweep)
+    def grid(self) -> list[Settings]:
+        """The swept values of each point."""
+        return grid_points(self.sweep)
 
     def experiment(self, run: int) -> Experiment:
         return self.points[run // self.seeds]
@@ -42,7 +43,7 @@ class Job:
     def runs_of(self, point: int) -> range:
         return range(point * self.seeds, (point + 1) * self.seeds)
 
-    def fixed_settings(self) -> dict[str, Any]:
+    def fixed_settings(self) -> Settings:
         """Return the settings that are not swept and have an effect at some point."""
         # A swept network brings its own fields.
         replaced = tuple(f"{key.removesuffix('.path')}." for key in self.sweep)
@@ -54,7 +55,7 @@ class Job:
         }
 
 
-def make_job(base: Experiment, *, seeds: Any, seed: Any, sweep: Mapping[str, Any] | None) -> Job:
+def make_job(base: Experiment, *, seeds: int, seed: int, sweep: Mapping[str, Any] | None) -> Job:
     """Check the seeds and the sweep, and make and check every grid point."""
     seeds, seed = coerce("seeds", int, seeds), coerce("seed", int, seed)
     if seeds < 1:
@@ -67,14 +68,10 @@ def make_job(base: Experiment, *, seeds: Any, seed: Any, sweep: Mapping[str, Any
     if not isinstance(sweep, Mapping | None):
         raise UsageError('sweep must map keys to values, as in {"agent.gamma": [0.9, 0.99]}.')
     values = {key: _values(key, given) for key, given in flatten(sweep or {}).items()}
-    return Job([base.with_settings(point) for point in _grid(values)], values, seeds, seed)
+    return Job([base.with_settings(point) for point in grid_points(values)], values, seeds, seed)
 
 
-def _grid(sweep: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values())]
-
-
-def _values(key: str, given: Any) -> list[Any]:
+def _values(key: str, given: object) -> list[object]:
     if key in ("seed", "seeds"):
         raise UsageError(f"{key} cannot be swept. Use --seeds, or seeds= in Python.")
     if isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
@@ -88,7 +85,7 @@ def _values(key: str, given: Any) -> list[Any]:
     return values
 
 
-def _plain(key: str, value: Any) -> Any:
+def _plain(key: str, value: object) -> object:
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         value = np.asarray(value).tolist()
     if isinstance(value, list | tuple):

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.run_folder import METRICS, METRICS_COLUMNS, TENSORBOARD
 from purejaxrl.core.text import safe_cell
-from purejaxrl.runs.folder import METRICS, TENSORBOARD
 
 Row = dict[str, Any]
-LABELS = ("run", "seed", "step")
-_FIRST_COLUMNS = (*LABELS, "train_return", "eval_return")
+"""One evaluation of one run: the whole numbers `LABELS`, and its metrics as floats."""
+LABELS = METRICS_COLUMNS[:3]
 
 
 class MetricsFile:
@@ -26,7 +26,7 @@ class MetricsFile:
 
     def __init__(self, folder: Path, names: list[str], length: int, checksum: int):
         self._path, self.length, self.checksum = folder / METRICS, length, checksum
-        self._columns = list(dict.fromkeys([*_FIRST_COLUMNS, *names]))
+        self._columns = list(dict.fromkeys([*METRICS_COLUMNS, *names]))
         self._path.touch()
         os.truncate(self._path, length)
         if not length:
@@ -44,13 +44,17 @@ class MetricsFile:
         self.length, self.checksum = self.length + len(data), zlib.crc32(data, self.checksum)
 
 
-class Board:
-    """One TensorBoard folder for each run. No file stays open, so any number of runs will do."""
+class TensorBoardLog:
+    """One TensorBoard folder for each run.
+
+    tensorboardX's `SummaryWriter` would hold a thread and open files for each run, and wait for
+    ever once the disk is full. Here no file stays open, and a failed write raises its error.
+    """
 
     def __init__(self, folder: Path):
         self._folder = folder / TENSORBOARD
 
-    def restart(self, run: int, step: int) -> None:
+    def rewind(self, run: int, step: int) -> None:
         """Drop what a run logged after `step`, which it is about to log again."""
         from tensorboardX.proto.event_pb2 import Event
 

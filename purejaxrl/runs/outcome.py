@@ -1,27 +1,29 @@
-"""What a finished job comes to: its summary, its ranking, and the object that `run` returns."""
+"""The summary of a finished job, and the object that `run` returns."""
 
 import dataclasses
 import importlib.metadata
 import math
 import platform
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Protocol, runtime_checkable
 
 import jax
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.reports import records, statistics
+from purejaxrl.core.run_folder import FORMAT
+from purejaxrl.policies.policy import Policy
+from purejaxrl.reports import records
+from purejaxrl.reports.summary import RunSummary, Summary, describe, rank
 from purejaxrl.runs.checkpoints import Position
 from purejaxrl.runs.job import Job
 
-if TYPE_CHECKING:
-    from purejaxrl.policies.policy import Policy
-
 _LIBRARIES = ("purejaxrl", "jax", "jaxlib", "flax", "optax", "gymnax", "numpy")
-_MOST_NAMED = 20
+
+Curves = Mapping[int, Mapping[int, float]]
+"""Evaluation returns by run, and then by step."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -41,12 +43,19 @@ class RunResult:
     final_returns: np.ndarray
     returns: np.ndarray
     steps: np.ndarray
-    summary: dict[str, Any]
+    summary: Summary
     folder: Path | None
-    _policy: Callable[[int], "Policy"]
+    _policy: Callable[[int], Policy]
 
-    def policy(self, run: int = 0) -> "Policy":
-        """Return the final policy of one run."""
+    def policy(self, run: int = 0) -> Policy:
+        """Return the final policy of one run.
+
+        Args:
+            run: Its row in `final_returns`.
+
+        Returns:
+            The policy. With a run folder, it is read from there.
+        """
         count = len(self.final_returns)
         if not isinstance(run, int | np.integer) or not 0 <= run < count:
             raise UsageError(f"There is no run {run!r}: the runs are numbered 0 to {count - 1}.")
@@ -57,20 +66,16 @@ class RunResult:
 
 
 def make_result(
-    summary: dict[str, Any],
-    curves: Mapping[int, Mapping[int, float]],
-    folder: Path | None,
-    policy: Callable[[int], "Policy"],
+    summary: Summary, curves: Curves, folder: Path | None, policy: Callable[[int], Policy]
 ) -> RunResult:
-    """Lay each run's returns, given by step, out on the steps of all runs."""
-    steps = sorted(set().union(*curves.values()))
-    rows = [[curves[run].get(step, math.nan) for step in steps] for run in sorted(curves)]
+    """Return the result of a finished job. `policy` gives a run's policy from its number."""
+    steps, returns = _on_common_steps(curves)
     finals = np.array(summary["final_returns"], np.float32)
-    return RunResult(finals, np.array(rows, np.float32), np.array(steps), summary, folder, policy)
+    return RunResult(finals, returns.astype(np.float32), steps, summary, folder, policy)
 
 
-def read_curves(folder: Path) -> dict[int, dict[int, float]]:
-    """Return each run's evaluation returns by step."""
+def read_curves(folder: Path) -> Curves:
+    """Return the evaluation returns in a folder's `metrics.csv`."""
     curves = [
         dict(zip(point.steps.tolist(), returns.astype(np.float32).tolist(), strict=True))
         for point in records.read(folder).points
@@ -79,134 +84,58 @@ def read_curves(folder: Path) -> dict[int, dict[int, float]]:
     return dict(enumerate(curves))
 
 
-def summarise(
-    job: Job, position: Position, curves: Mapping[int, Mapping[int, float]]
-) -> dict[str, Any]:
+def summarise(job: Job, position: Position, curves: Curves) -> Summary:
     """Return the content of `summary.json`."""
     outcomes = sorted(position.outcomes, key=lambda outcome: outcome["run"])
     settings, grid = job.points[0].settings(), list(map(records.for_json, job.grid))
     finals = [outcome["final_return"] for outcome in outcomes]
     runs = [
-        {
-            "seed": job.seed(run),
-            "settings": grid[run // job.seeds],
-            "env_steps": outcome["env_steps"],
-            "diverged_at_step": outcome["diverged_at_step"],
-        }
+        RunSummary(
+            seed=job.seed(run),
+            settings=grid[run // job.seeds],
+            env_steps=outcome["env_steps"],
+            diverged_at_step=outcome["diverged_at_step"],
+        )
         for run, outcome in enumerate(outcomes)
     ]
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
-    return {
-        "format": records.FORMAT,
-        "agent": settings["agent.name"],
-        "env": settings["env.id"],
-        "env_steps": max(run["env_steps"] for run in runs),
-        "final_returns": finals,
-        **{f"{name}_seconds": seconds for name, seconds in position.seconds.items()},
-        "ranking": _ranking(job, np.array(finals, float), curves),
-        "runs": runs,
-        "devices": {"kind": jax.devices()[0].device_kind, "count": position.devices},
-        "versions": {"python": platform.python_version(), **versions},
-    }
+    return Summary(
+        format=FORMAT,
+        agent=settings["agent.name"],
+        env=settings["env.id"],
+        env_steps=max(run["env_steps"] for run in runs),
+        final_returns=finals,
+        compile_seconds=position.seconds["compile"],
+        train_seconds=position.seconds["train"],
+        evaluation_seconds=position.seconds["evaluation"],
+        ranking=rank(job.grid, np.array(finals, float), _on_common_steps(curves)[1]),
+        runs=runs,
+        devices={"kind": jax.devices()[0].device_kind, "count": position.devices},
+        versions={"python": platform.python_version(), **versions},
+    )
 
 
-def warn_of_trouble(job: Job, position: Position) -> None:
-    """Pass on what the agent makes of its last metrics, averaged over a point's sound runs."""
-    outcomes = {outcome["run"]: outcome for outcome in position.outcomes}
+def warn_from_metrics(job: Job, position: Position) -> None:
+    """Issue the agent's own warnings, from the mean last metrics of runs that did not diverge."""
+    last = {o["run"]: o["metrics"] for o in position.outcomes if o["diverged_at_step"] is None}
     for point, (experiment, swept) in enumerate(zip(job.points, job.grid, strict=True)):
-        members = [outcomes[run] for run in job.runs_of(point)]
-        sound = [member["metrics"] for member in members if member["diverged_at_step"] is None]
-        if sound and hasattr(experiment.agent, "warnings"):
-            means = {name: float(np.mean([row[name] for row in sound])) for name in sound[0]}
+        rows = [last[run] for run in job.runs_of(point) if run in last]
+        if rows and isinstance(experiment.agent, _Warns):
+            means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
             for message in experiment.agent.warnings(means):
                 label = f"With {records.describe(swept)}: " if swept else ""
                 warnings.warn(label + message, stacklevel=2)
 
 
-def divergence(summary: Mapping[str, Any]) -> list[str]:
-    """Name the runs that diverged, a line each, under a heading. Without any, there are none."""
-    diverged = [run for run in summary["runs"] if run["diverged_at_step"] is not None]
-    if not diverged:
-        return []
-    lines = [
-        f"{len(diverged)} of {len(summary['runs'])} runs diverged. "
-        "In an IQM, each counts as the lowest return seen:"
-    ]
-    for run in diverged[:_MOST_NAMED]:
-        point = f" of {records.describe(run['settings'])}" if run["settings"] else ""
-        lines.append(f"  seed {run['seed']}{point} at step {run['diverged_at_step']:,}")
-    if len(diverged) > _MOST_NAMED:
-        lines.append(f"  and {len(diverged) - _MOST_NAMED} more, which the summary lists")
-    return lines
+@runtime_checkable
+class _Warns(Protocol):
+    """An agent's `Config` that can tell from its metrics that something is wrong."""
+
+    def warnings(self, metrics: Mapping[str, float]) -> Iterable[str]: ...
 
 
-def describe(summary: Mapping[str, Any]) -> str:
-    """Put a summary into a few lines."""
-    ranking, runs = summary["ranking"], summary["runs"]
-    seeds = len(runs) // len(ranking)
-    measure = f"IQM over {seeds} seeds with its 95% interval" if seeds > 1 else "one seed"
-    title = f"{summary['agent']} on {summary['env']}: final return"
-    diverged = sum(entry["diverged"] for entry in ranking)
-    if ranking[0]["settings"]:
-        lines = [f"{title} ({measure})", *_table(ranking, seeds, bool(diverged))]
-    else:
-        lines = [f"{title} {_estimate(ranking[0]['iqm'], seeds)} ({measure})"]
-        if 0 < diverged < seeds:
-            sound = _estimate(ranking[0]["iqm_without_diverged"], seeds - diverged)
-            lines.append(f"Without the diverged seeds: {sound}")
-    lines += divergence(summary)
-    steps, seconds = sum(run["env_steps"] for run in runs), summary["train_seconds"]
-    lines.append(
-        f"{steps:,} steps in {seconds:.1f} s: {steps / seconds:,.0f} steps/s. Compiling took "
-        f"{summary['compile_seconds']:.1f} s and evaluating {summary['evaluation_seconds']:.1f} s."
-    )
-    return "\n".join(lines)
-
-
-def _ranking(
-    job: Job, finals: np.ndarray, curves: Mapping[int, Mapping[int, float]]
-) -> list[dict[str, Any]]:
-    """A diverged run counts as the lowest return on its task, as it does in a report."""
-    tasks = [repr([x for key, x in swept.items() if key.startswith("env.")]) for swept in job.grid]
-    lowest = dict.fromkeys(tasks, math.nan)
-    for run in job.runs:
-        task, seen = tasks[run // job.seeds], np.array([finals[run], *curves[run].values()])
-        lowest[task] = np.fmin.reduce(seen[np.isfinite(seen)], initial=lowest[task])
-    entries = []
-    for point, swept in enumerate(map(records.for_json, job.grid)):
-        returns = finals[job.runs_of(point)]
-        lost = np.isnan(returns)
-        entries.append(
-            {
-                "settings": swept,
-                "iqm": _iqm(np.where(lost, lowest[tasks[point]], returns)),
-                "iqm_without_diverged": _iqm(returns[~lost]),
-                "diverged": int(lost.sum()),
-            }
-        )
-
-    def order(entry: dict[str, Any]) -> tuple[float, int]:
-        return -entry["iqm"]["value"] if entry["iqm"] else math.inf, entry["diverged"]
-
-    return sorted(entries, key=order)
-
-
-def _iqm(returns: np.ndarray) -> dict[str, float] | None:
-    estimate = statistics.estimate(returns)
-    return None if math.isnan(estimate.value) else estimate._asdict()
-
-
-def _estimate(iqm: Mapping[str, float] | None, seeds: int) -> str:
-    return "none" if iqm is None else statistics.Estimate(**iqm).text(interval=seeds > 1)
-
-
-def _table(ranking: list[dict[str, Any]], seeds: int, any_diverged: bool) -> list[str]:
-    header = ["rank", *ranking[0]["settings"], "return"]
-    rows = [header + ["diverged", "without them"] * any_diverged]
-    for rank, entry in enumerate(ranking, 1):
-        values = [records.value_text(value) for value in entry["settings"].values()]
-        row = [str(rank), *values, _estimate(entry["iqm"], seeds)]
-        sound = _estimate(entry["iqm_without_diverged"], seeds - entry["diverged"])
-        rows.append(row + [str(entry["diverged"]), sound] * any_diverged)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+def _on_common_steps(curves: Curves) -> tuple[np.ndarray, np.ndarray]:
+    """Return the steps of all runs, and the returns as [runs, steps], with NaN in the gaps."""
+    steps = sorted(set().union(*curves.values()))
+    rows = [[curves[run].get(step, math.nan) for step in steps] for run in sorted(curves)]
+    return np.array(steps), np.array(rows)

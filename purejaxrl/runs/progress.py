@@ -67,9 +67,9 @@ class Progress:
 
     def score(self, returns: np.ndarray) -> None:
         """Show the latest evaluation of the runs under way."""
-        sound = returns[np.isfinite(returns)]
-        self._score = f"  return {interquartile_mean(sound):.4g}" * (len(sound) > 0)
-        self._score += f"  {len(returns) - len(sound)} diverged" * (len(sound) < len(returns))
+        finite = returns[np.isfinite(returns)]
+        self._score = f"  return {interquartile_mean(finite):.4g}" * (len(finite) > 0)
+        self._score += f"  {len(returns) - len(finite)} diverged" * (len(finite) < len(returns))
         self._show()
 
     def _show(self) -> None:

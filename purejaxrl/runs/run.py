@@ -1,35 +1,46 @@
-"""Training driven from the host: starting a job, and taking one up again."""
+"""Training driven from the host: starting a job, and resuming one."""
 
 import contextlib
 import json
 import os
+import shutil
 import sys
 import time
 import tomllib
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import jax
+from flax import linen as nn
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.files import PARTIAL_PREFIX, sync, write_whole
+from purejaxrl.core.run_folder import (
+    CHECKPOINTS,
+    CONFIG,
+    DEMOS,
+    POLICIES,
+    SUMMARY,
+    TENSORBOARD,
+    read_config,
+)
 from purejaxrl.experiments.checks import check_experiment
 from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.policies.policy import Policy
 from purejaxrl.reports import records
+from purejaxrl.reports.summary import Summary, divergence
 from purejaxrl.runs import checkpoints, config_file, hosts, outcome
-from purejaxrl.runs import folder as disk
 from purejaxrl.runs.checkpoints import Position
 from purejaxrl.runs.cohorts import Programs, refitted
 from purejaxrl.runs.driver import Driver
+from purejaxrl.runs.folder import check_unused, locked, write, writing
 from purejaxrl.runs.job import Job, make_job
 from purejaxrl.runs.logs import require_tensorboard
 from purejaxrl.runs.outcome import RunResult
 from purejaxrl.runs.outputs import Callback, Outputs
 from purejaxrl.training.plan import make_plan
-
-__all__ = ["resume", "run"]
 
 _CHECKPOINT_SECONDS = 60.0
 
@@ -58,9 +69,13 @@ def run(
         progress: Show progress, and print the result.
         tensorboard: Also write TensorBoard events in `out`.
         callback: Called with each row of `metrics.csv`, as a dict, when it is known.
+
+    Returns:
+        The final returns, shaped [runs], the learning curves, shaped [runs, evaluations], and the
+        policies. There is a run for each grid point and seed.
     """
     check_experiment(experiment)
-    return start(
+    return run_job(
         make_job(experiment, seeds=seeds, seed=seed, sweep=sweep),
         out=None if out is None else Path(out).expanduser(),
         checkpoint_seconds=checkpoint_seconds,
@@ -74,54 +89,60 @@ def resume(
     folder: str | os.PathLike[str],
     *,
     env: Any = None,
-    network: Any = None,
+    network: nn.Module | None = None,
     agent: Any = None,
     objects: Mapping[str, Any] | None = None,
     checkpoint_seconds: float | None = None,
     progress: bool = True,
     callback: Callable[[dict[str, Any]], object] | None = None,
 ) -> RunResult:
-    """Finish a run from its last sound checkpoint. A finished run is only read.
+    """Finish a run from its last intact checkpoint. A finished run is only read.
 
     Args:
         folder: The `out` of a run.
-        env, network, agent: The same objects again, where they had no import path.
+        env: The same environment again, if it had no import path.
+        network: Likewise the agent's network.
+        agent: Likewise the agent.
         objects: Any other such objects, by dotted key, such as `curiosity.network`.
         checkpoint_seconds: By default, what the run was started with.
-        progress, callback: As in `run`. The callback sees the rows after the checkpoint.
+        progress: Show progress, and print the result.
+        callback: Called with each row of `metrics.csv` after the checkpoint, as a dict.
+
+    Returns:
+        What `run` would have returned, had it not stopped.
     """
     folder = Path(folder).expanduser()
-    stand_ins = dict(objects or {}) | ({} if network is None else {"agent.network": network})
+    given = dict(objects or {}) | ({} if network is None else {"agent.network": network})
 
     def read_job() -> Job:
-        request = config_file.read(folder / disk.CONFIG)
-        return config_file.build_job(request, agent=agent, env=env, objects=stand_ins)
+        request = config_file.read(folder / CONFIG)
+        return config_file.build_job(request, agent=agent, env=env, objects=given)
 
     _check_options(checkpoint_seconds or 0, callback)
-    if not (folder / disk.CONFIG).is_file():
+    if not (folder / CONFIG).is_file():
         records.read(folder)  # It says what the folder is instead.
-    if hosts.on_first(lambda: disk.is_finished(folder)):  # It may be read-only.
-        return _read_finished(folder, read_job, progress)
-    with _claimed(folder):
-        if hosts.on_first((folder / disk.SUMMARY).exists):  # Killed in its last moments.
-            hosts.on_first(lambda: _tidy(folder))
+    if hosts.on_first(lambda: (folder / SUMMARY).exists() and not (folder / CHECKPOINTS).exists()):
+        return _read_finished(folder, read_job, progress)  # Without a lock: it may be read-only.
+    with _locked_by_first(folder):
+        if hosts.on_first((folder / SUMMARY).exists):  # Killed after it wrote its summary.
+            hosts.on_first(lambda: _finish_folder(folder))
             return _read_finished(folder, read_job, progress)
         job = read_job()
         programs = Programs(job)
-        name = hosts.on_first(lambda: checkpoints.newest_sound(folder))
-        checkpoint = None if name is None else folder / disk.CHECKPOINTS / name
+        name = hosts.on_first(lambda: checkpoints.newest_intact(folder))
+        checkpoint = None if name is None else folder / CHECKPOINTS / name
         began = time.perf_counter()
-        position = _take_up(job, programs, folder, checkpoint)
+        position = _resumed_position(job, programs, folder, checkpoint)
         if checkpoint_seconds is not None:
             position.checkpoint_seconds = float(checkpoint_seconds)
         if position.tensorboard:
             require_tensorboard()
         position.seconds["compile"] += time.perf_counter() - began
         outputs = Outputs(job, folder, callback)
-        return _carry_out(job, programs, position, outputs, checkpoint, progress, "Resuming")
+        return _train_to_end(job, programs, position, outputs, checkpoint, progress, "Resuming")
 
 
-def start(
+def run_job(
     job: Job,
     *,
     out: Path | None,
@@ -142,29 +163,28 @@ def start(
     if len(set(hosts.gather(checkpoints.checksum([config, str(out)])))) > 1:
         raise UsageError("The processes were given different runs. Give all the same arguments.")
     if out is not None:
-        hosts.on_first(lambda: disk.check_unused(out))
+        hosts.on_first(lambda: check_unused(out))
     began, programs = time.perf_counter(), Programs(job)
-    position = Position(
-        _identity(config), jax.device_count(), programs.plan(), checkpoint_seconds, tensorboard
-    )
+    identity, devices = _settings_checksum(tomllib.loads(config)), jax.device_count()
+    position = Position(identity, devices, programs.plan(), checkpoint_seconds, tensorboard)
     position.seconds["compile"] = time.perf_counter() - began  # Planning traces the programs.
     outputs = Outputs(job, out, callback)
 
-    def fill(folder: Path) -> None:
-        disk.check_unused(folder)
+    def write_inputs(folder: Path) -> None:
+        check_unused(folder)
         if (demos := job.points[0].demos) is not None:
             from purejaxrl import data  # Table readers are slow to import.
 
-            data.write(data.from_transitions(demos), folder / config_file.DEMOS)
-            disk.sync(folder / config_file.DEMOS)
-        disk.write_atomically(folder / disk.CONFIG, config)
+            data.write(data.from_transitions(demos), folder / DEMOS)
+        write_whole(folder / CONFIG, config.encode())
+        sync(folder)
 
-    with _claimed(out):
-        outputs.write(fill)
-        return _carry_out(job, programs, position, outputs, None, progress, "Training")
+    with _locked_by_first(out):
+        write(out, write_inputs)
+        return _train_to_end(job, programs, position, outputs, None, progress, "Training")
 
 
-def _carry_out(
+def _train_to_end(
     job: Job,
     programs: Programs,
     position: Position,
@@ -173,6 +193,7 @@ def _carry_out(
     progress: bool,
     verb: str,
 ) -> RunResult:
+    """Train from `position`, whose arrays are in `checkpoint`, and write the summary."""
     folder = outputs.folder
     names = [name for c in position.cohorts for name in programs.get(c).state_shapes.tally.names]
     position.metric_names = position.metric_names or list(dict.fromkeys(names))
@@ -184,30 +205,33 @@ def _carry_out(
     curves = outputs.returns if folder is None else outcome.read_curves(folder)
     summary = hosts.on_first(lambda: outcome.summarise(job, position, curves))
 
-    def conclude(folder: Path) -> None:
-        disk.write_atomically(folder / disk.SUMMARY, json.dumps(summary, indent=1) + "\n")
-        _tidy(folder)
+    def write_summary(folder: Path) -> None:
+        write_whole(folder / SUMMARY, f"{json.dumps(summary, indent=1)}\n".encode())
+        sync(folder)
+        _finish_folder(folder)
 
-    outputs.write(conclude)
+    write(folder, write_summary)
     result = outcome.make_result(summary, curves, folder, outputs.policy)
     if hosts.is_first():
         if progress:
             print(result, flush=True)
-        elif lines := outcome.divergence(summary):
+        elif lines := divergence(summary):
             warnings.warn("\n".join(lines), stacklevel=2)
-        outcome.warn_of_trouble(job, position)
+        outcome.warn_from_metrics(job, position)
     return result
 
 
-def _take_up(job: Job, programs: Programs, folder: Path, checkpoint: Path | None) -> Position:
-    identity = _identity((folder / disk.CONFIG).read_text(encoding="utf-8-sig"))
+def _resumed_position(
+    job: Job, programs: Programs, folder: Path, checkpoint: Path | None
+) -> Position:
+    identity = _settings_checksum(read_config(folder / CONFIG))
     if checkpoint is None:
-        board = (folder / disk.TENSORBOARD).exists()
+        board = (folder / TENSORBOARD).exists()
         return Position(identity, jax.device_count(), programs.plan(), _CHECKPOINT_SECONDS, board)
     position = checkpoints.read_position(checkpoint)
     if position.job != identity:
         raise UsageError(
-            f"{folder / disk.CONFIG} has changed since the run began. Put it back as it was, or "
+            f"{folder / CONFIG} has changed since the run began. Put it back as it was, or "
             "start a new run from it with `purejaxrl train --config`."
         )
     if position.devices != jax.device_count():
@@ -226,7 +250,7 @@ def _take_up(job: Job, programs: Programs, folder: Path, checkpoint: Path | None
 
 def _read_finished(folder: Path, read_job: Callable[[], Job], progress: bool) -> RunResult:
     curves = outcome.read_curves(folder)
-    summary = json.loads((folder / disk.SUMMARY).read_text(encoding="utf-8-sig"))
+    summary = cast(Summary, records.read_summary(folder / SUMMARY))
 
     def policy(run: int) -> Policy:
         return Outputs(read_job(), folder, None).policy(run)
@@ -238,33 +262,35 @@ def _read_finished(folder: Path, read_job: Callable[[], Job], progress: bool) ->
     return result
 
 
-def _tidy(folder: Path) -> None:
+def _finish_folder(folder: Path) -> None:
+    """Draw the learning curve, and delete what only an unfinished run needs."""
     from purejaxrl.reports.plots import save_learning_curve  # Matplotlib is slow to import.
 
-    with disk.writing(folder):
+    with writing(folder):
         save_learning_curve(folder)
-    checkpoints.remove_all(folder)
+        for place in (folder, folder / POLICIES):  # What a killed attempt left half written.
+            for partial in place.glob(f"{PARTIAL_PREFIX}*"):
+                partial.unlink()
+    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
 
 
 @contextlib.contextmanager
-def _claimed(folder: Path | None) -> Iterator[None]:
+def _locked_by_first(folder: Path | None) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if folder is not None:
-            hosts.on_first(lambda: stack.enter_context(disk.locked(folder)))
+            hosts.on_first(lambda: stack.enter_context(locked(folder)))
         yield
 
 
-def _check_options(checkpoint_seconds: Any, callback: Any) -> None:
-    is_time = isinstance(checkpoint_seconds, int | float) and checkpoint_seconds >= 0
-    if not is_time:
+def _check_options(checkpoint_seconds: object, callback: object) -> None:
+    if not (isinstance(checkpoint_seconds, int | float) and checkpoint_seconds >= 0):
         raise UsageError(f"checkpoint_seconds must be 0 or more, not {checkpoint_seconds!r}.")
     if callback is not None and not callable(callback):
         raise UsageError(f"callback must be a function of one row, not {callback!r}.")
 
 
-def _identity(config: str) -> int:
+def _settings_checksum(content: dict[str, Any]) -> int:
     """A checksum of the settings, which comments and line endings do not change."""
-    content = tomllib.loads(config)
     return checkpoints.checksum([content, list(content.get("sweep", ()))])
 
 

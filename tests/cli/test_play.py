@@ -16,14 +16,14 @@ from purejaxrl.cli.main import cli
 from purejaxrl.envs.adapter import EnvState
 from purejaxrl.policies import animation, collect, drawing, scoring
 from tests import tiny_envs
-from tests.runs import hand_agent
+from tests.policies import hand_agent
 
 CUE = "tests.tiny_envs:follow_cue_in_dict"  # Pays 1 for matching the cue, on each of 2 steps.
 CONFIG = f"""
 format = 1
 seeds = 3
 seed = 7
-agent.name = "tests.runs.hand_agent:"
+agent.name = "tests.policies.hand_agent:"
 env.id = "{CUE}"
 env.max_steps_in_episode = 5
 """

@@ -31,7 +31,7 @@ def load(tmp_path):
     def load(text, over=None, encoding="utf-8", **objects):
         (tmp_path / "config.toml").write_text(text, encoding)
         request = config_file.read(tmp_path / "config.toml")
-        return config_file.build_job(request.under(over) if over else request, **objects)
+        return config_file.build_job(request.with_overrides(over) if over else request, **objects)
 
     return load
 

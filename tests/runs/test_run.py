@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 import os
 import shutil
 import signal
@@ -16,6 +17,7 @@ from scipy.stats import trim_mean
 
 import purejaxrl as rl
 from benchmarks.kill_and_resume import differences, kill_during
+from purejaxrl.core.files import PARTIAL_PREFIX
 from purejaxrl.reports import plots
 from purejaxrl.runs import checkpoints, cohorts, driver, folder, hosts, logs
 from purejaxrl.runs.job import make_job
@@ -226,12 +228,36 @@ def test_a_write_that_orbax_cannot_finish_leaves_the_last_checkpoint(crashed, tm
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert sorted(crashed.glob("checkpoints/0*")) == before
-    assert checkpoints.newest_sound(crashed) == before[-1].name
+    assert checkpoints.newest_intact(crashed) == before[-1].name
     checkpoints.save(crashed, position, state)
     like = jax.ShapeDtypeStruct((2, 2**21), np.float32, sharding=state["buffer"].sharding)
-    newest = crashed / "checkpoints" / checkpoints.newest_sound(crashed)
+    newest = crashed / "checkpoints" / checkpoints.newest_intact(crashed)
     assert (checkpoints.restore(newest, {"buffer": like})["buffer"] == state["buffer"]).all()
     assert sorted(crashed.glob("checkpoints/0*")) == [before[-1], newest]
+
+
+def test_checkpoints_leave_logging_as_it_was(crashed, monkeypatch):
+    position = checkpoints.read_position(max((crashed / "checkpoints").iterdir()))
+    state = {"x": jax.numpy.arange(2.0)}
+    like = {"x": jax.ShapeDtypeStruct((2,), np.float32, sharding=state["x"].sharding)}
+    import orbax.checkpoint  # noqa: F401  (it makes the logger)
+
+    logger = logging.getLogger("absl")
+    monkeypatch.setattr(logger, "level", logging.INFO)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    checkpoints.save(crashed, position, state)
+    assert (logger.level, logging.root.handlers) == (logging.INFO, [])
+    restored = checkpoints.restore(max((crashed / "checkpoints").iterdir()), like)
+    assert (logger.level, logging.root.handlers) == (logging.INFO, [])
+    assert restored["x"].tolist() == [0, 1]
+
+
+def test_files_that_a_killed_attempt_left_half_written_are_deleted(crashed):
+    left = [crashed / place / f"{PARTIAL_PREFIX}0.npz" for place in (".", "policies")]
+    for path in left:
+        path.touch()
+    resume(crashed)
+    assert not any(path.exists() for path in left)
 
 
 def test_a_failed_write_gives_its_space_back_also_after_late_writes(crashed, monkeypatch):

@@ -15,7 +15,7 @@ from purejaxrl.agents import dqn, ppo
 from purejaxrl.experiments.registry import AGENTS, find_agent
 from purejaxrl.training.learner import Actor
 from purejaxrl.training.normalizer import ObservationNormalizer
-from tests.runs import hand_agent
+from tests.policies import hand_agent
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "policies"
 DISCRETE = rl.Spec.discrete(np.zeros(3, np.float32), 4)

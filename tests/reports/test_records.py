@@ -5,7 +5,7 @@ import pytest
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.reports import records
-from tests.runs.made_up import write_run
+from tests.reports.made_up import write_run
 
 
 def rewrite(path, old, new):

@@ -25,9 +25,10 @@ def scores(seed, sizes=(12, 12, 12)):
 
 @pytest.mark.parametrize("runs", [1, 2, 3, 4, 5, 7, 8, 33])
 @pytest.mark.parametrize("axis", [0, -1])
-def test_interquartile_mean_matches_scipy(runs, axis):
+def test_interquartile_mean_is_the_mean_of_the_middle_half(runs, axis):
     values = np.random.default_rng(runs).normal(size=(runs, runs + 1))
-    expected = stats.trim_mean(values, 0.25, axis=axis)
+    count = values.shape[axis]
+    expected = np.sort(values, axis).take(range(count // 4, count - count // 4), axis).mean(axis)
     np.testing.assert_allclose(statistics.interquartile_mean(values, axis=axis), expected)
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from purejaxrl.core.errors import UsageError
 from purejaxrl.reports import comparison, page, plots, records
 from purejaxrl.reports.report import report
-from tests.runs.made_up import write_run
+from tests.reports.made_up import write_run
 
 
 @pytest.fixture
@@ -153,5 +153,5 @@ def test_only_an_earlier_page_is_replaced(tmp_path):
     with pytest.raises(UsageError, match="did not write it"):
         report(write_run(tmp_path / "run", [1]), out=out)
     assert out.read_text() == "my thesis"
-    with pytest.raises(UsageError, match="cannot be an HTML page"):
+    with pytest.raises(UsageError, match=r"End it in \.html"):
         report(tmp_path / "run", out=tmp_path / "run" / "metrics.csv")

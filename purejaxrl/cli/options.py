@@ -1,0 +1,42 @@
+"""The options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from purejaxrl.cli.assignments import parse_settings
+from purejaxrl.core.errors import UsageError
+
+PATH = click.Path(path_type=Path)
+
+
+def option(flag: str, metavar: str, kind: Any, text: str, **more: Any) -> Callable[[Any], Any]:
+    """Declare an option that takes a value. The help shows its default, if it has one."""
+    return click.option(flag, metavar=metavar, type=kind, help=text, show_default=True, **more)
+
+
+def _parse(_context: object, _option: object, assignments: tuple[str, ...]) -> dict[str, Any]:
+    settings = parse_settings(assignments)
+    for key in settings:
+        if not key.startswith("env.") or key == "env.id":
+            raise UsageError(
+                f"Cannot set {key}: this command takes only the environment's options, "
+                "as --set env.KEY=VALUE."
+            )
+    return {key.removeprefix("env."): value for key, value in settings.items()}
+
+
+env_options = click.option(
+    "--set",
+    "options",
+    metavar="env.KEY=VALUE",
+    multiple=True,
+    callback=_parse,
+    help="Set an option of the environment. Repeatable.",
+)
+seed_option = option(
+    "--seed", "S", click.IntRange(0, 2**32 - 1), "Chooses the episodes.", default=0
+)
+quiet_option = click.option("--quiet", is_flag=True, help="Print only warnings and errors.")

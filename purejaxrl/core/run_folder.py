@@ -1,0 +1,51 @@
+"""The layout of a run folder, for all that write or read one. This module imports nothing heavy."""
+
+import codecs
+import itertools
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.files import check_format
+
+FORMAT = 1
+CONFIG, METRICS, SUMMARY = "config.toml", "metrics.csv", "summary.json"
+CURVE, DEMOS = "curve.png", "demos.npz"
+CHECKPOINTS, POLICIES, TENSORBOARD = "checkpoints", "policies", "tensorboard"
+METRICS_COLUMNS = ("run", "seed", "step", "train_return", "eval_return")
+"""The first columns of `metrics.csv`. The agent's own metrics follow."""
+
+Settings = dict[str, Any]
+"""Values by dotted key, such as `agent.gamma`."""
+
+
+def policy_path(folder: Path, run: int) -> Path:
+    """Return where a run's final policy is kept."""
+    return folder / POLICIES / f"run-{run}.npz"
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """Return the tables of a run's `config.toml`, or of one that someone wrote."""
+    try:
+        raw = path.read_bytes()
+        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        tables = tomllib.loads(raw.decode("utf-16" if is_utf16 else "utf-8-sig"))
+    except OSError as error:
+        fix = f" Did you mean {path / CONFIG}?" if (path / CONFIG).is_file() else ""
+        raise UsageError(f"Cannot read {path}: {error.strerror}.{fix}") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is damaged, or not valid TOML: {error}.") from None
+    version = tables.get("format", FORMAT)
+    if type(version) not in (int, float) or version % 1:
+        raise UsageError(f"format in {path} must be a whole number, not {version!r}.")
+    check_format(path, version, FORMAT)
+    return tables
+
+
+def grid_points(sweep: Mapping[str, list[Any]]) -> list[Settings]:
+    """Return every combination of a sweep's values. The last key varies fastest."""
+    return [dict(zip(sweep, point, strict=True)) for point in itertools.product(*sweep.values())]

@@ -1,0 +1,123 @@
+"""The runs of a folder, each with its policy and environment, and their scores."""
+
+import dataclasses
+import itertools
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from purejaxrl.core.errors import UsageError
+from purejaxrl.core.imports import is_placeholder
+from purejaxrl.core.run_folder import CONFIG, Settings
+from purejaxrl.core.settings import AUTO
+from purejaxrl.envs.adapter import Env
+from purejaxrl.envs.make import make_env
+from purejaxrl.policies.policy import Policy
+from purejaxrl.policies.scoring import play
+from purejaxrl.reports import records
+from purejaxrl.reports.statistics import interquartile_mean
+from purejaxrl.runs import config_file
+
+
+class Score(NamedTuple):
+    """One run in `eval --json`. A number is None where there is none."""
+
+    run: int
+    seed: int
+    settings: Settings
+    diverged: bool
+    mean: float | None
+    standard_error: float | None
+    min: float | None
+    max: float | None
+
+    def line(self) -> str:
+        """Return its row of the table that `eval` prints."""
+        numbers = self.mean, self.standard_error, self.min, self.max
+        cells = " ".join(f"{'-':>10}" if x is None else f"{x:10.5g}" for x in numbers)
+        cells = f"{'diverged':>10}{'':33}" if self.diverged else cells
+        return f"{self.run:5} {self.seed:6} {cells}  {records.describe(self.settings)}".rstrip()
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedRun:
+    """One run of a folder, and the environment that it was trained on."""
+
+    folder: Path
+    number: int
+    seed: int
+    swept: Settings
+    env_id: str
+    env_options: Settings
+    diverged: bool
+
+    def open(self, options: Mapping[str, Any]) -> tuple[Policy, Env]:
+        """Return its policy, and its environment with some `options` changed."""
+        options = {**self.env_options, **options}
+        for key, value in options.items():
+            if is_placeholder(value):
+                raise UsageError(
+                    f"env.{key} was an object, {value}, that a file cannot hold. Give it with "
+                    "--set, or load the policy from Python."
+                )
+        env = make_env(self.env_id, **{k: None if x == AUTO else x for k, x in options.items()})
+        return Policy.load(self.folder, run=self.number, spec=env.spec), env
+
+    def score(self, options: Mapping[str, Any], episodes: int, seed: int) -> Score:
+        """Play fresh episodes, unless it diverged: such a policy acts, but means nothing."""
+        returns = np.array([np.nan]) if self.diverged else play(*self.open(options), episodes, seed)
+        error = returns.std(ddof=1) / math.sqrt(episodes) if len(returns) > 1 else math.nan
+        numbers = returns.mean(), error, returns.min(), returns.max()
+        values = [float(x) if math.isfinite(x) else None for x in numbers]
+        return Score(self.number, self.seed, records.for_json(self.swept), self.diverged, *values)
+
+
+def saved_runs(folder: Path, only: int | None = None) -> list[SavedRun]:
+    """Return the runs of a folder that has policies: all of them, or `only` one."""
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file. Give the run folder, which names the environment.")
+    runs: list[SavedRun] = []
+    points, fixed = records.read(folder).points, config_file.read(folder / CONFIG).values
+    for point in points:
+        options = {k[4:]: x for k, x in (fixed | point.swept).items() if k.startswith("env.")}
+        name, first = options.pop("id"), point.settings["seed"]
+        for seed in range(first, first + point.settings["seeds"]):
+            diverged = seed in point.diverged
+            runs.append(SavedRun(folder, len(runs), seed, point.swept, name, options, diverged))
+    if only is not None and only >= len(runs):
+        raise UsageError(f"{folder} has no run {only}. Choose from 0 to {len(runs) - 1}.")
+    runs = runs if only is None else [runs[only]]
+    if all(run.diverged for run in runs):
+        which = "Every run" if only is None else f"Run {only}"
+        raise UsageError(f"{which} of {folder} diverged, so it has no policy to play.")
+    return runs
+
+
+def summaries(rows: list[Score]) -> Iterator[str]:
+    """Yield a line for each grid point that has several seeds."""
+    for swept, group in itertools.groupby(rows, lambda row: row.settings):
+        means = [row.mean for row in group]
+        scored = [mean for mean in means if mean is not None]
+        if len(scored) > 1:
+            label = f"{records.describe(swept)}: " if swept else ""
+            left_out, iqm = len(means) - len(scored), interquartile_mean(scored)
+            text = f"{label}mean {np.mean(scored):.5g}, interquartile mean {iqm:.5g}"
+            without = f", without the {left_out} that gave no score" if left_out else ""
+            yield f"{text}, over {len(scored)} seeds{without}"
+
+
+def warn_of_differences(source: Path, number: int, env_id: str, options: Mapping[str, Any]) -> None:
+    """Say so if a folder's run was trained in an environment other than the one it will play."""
+    if not (source / CONFIG).is_file():
+        return
+    (run,) = saved_runs(source, number)
+    left_out = [f"env.{key}={x}" for key, x in run.env_options.items() if key not in options]
+    if run.env_id != env_id and not is_placeholder(run.env_id):
+        warnings.warn(f"The policy was trained on {run.env_id}, not {env_id}.", stacklevel=2)
+    elif left_out:
+        fix = "To record with the same, give each with --set."
+        warnings.warn(f"The policy was trained with {', '.join(left_out)}. {fix}", stacklevel=2)
