@@ -14,13 +14,7 @@ from purejaxrl.core.files import checked_destination
 @click.command()
 @click.argument("env")
 @option("--out", "FILE", PATH, "The file to write: .csv, .tsv, .parquet or .npz.", required=True)
-@click.option(
-    "--policy",
-    "source",
-    metavar="DIR",
-    type=PATH,
-    help="A run folder, or a saved policy.  [default: random actions]",
-)
+@option("--policy", "DIR", PATH, "A run folder, or a saved policy.  [default: random actions]")
 @option("--run", "N", click.IntRange(0), "Which run of the folder.  [default: 0]")
 @click.option("--explore", is_flag=True, help="Let the policy explore as it did in training.")
 @option("--episodes", "N", click.IntRange(1), "Whole episodes to record.", default=100)
@@ -30,7 +24,7 @@ from purejaxrl.core.files import checked_destination
 def collect(
     env: str,
     out: Path,
-    source: Path | None,
+    policy: Path | None,
     run: int | None,
     explore: bool,
     episodes: int,
@@ -43,7 +37,7 @@ def collect(
     ENV is a name from `purejaxrl list`, or module:function. The file can go straight into
     `train dqfd --demos`, `deadend fit` and `data`.
     """
-    if source is None and (explore or run is not None):
+    if policy is None and (explore or run is not None):
         raise UsageError(f"{'--explore' if explore else '--run'} has no effect without --policy.")
     prepare_jax()
     from rich.console import Console
@@ -57,16 +51,16 @@ def collect(
     from purejaxrl.runs.saved import warn_of_differences
 
     checked_destination(out, overwrite, SUFFIXES)
-    made, policy = make_env(env, **options), None
-    if source is not None:
-        warn_of_differences(source, run or 0, env, options)
-        policy = Policy.load(source, run=run, spec=made.spec)
+    made, loaded = make_env(env, **options), None
+    if policy is not None:
+        warn_of_differences(policy, run or 0, env, options)
+        loaded = Policy.load(policy, run=run, spec=made.spec)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("Episodes", total=episodes)
         dataset = record(
             made,
-            policy,
+            loaded,
             episodes=episodes,
             seed=seed,
             explore=explore,

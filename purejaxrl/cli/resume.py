@@ -1,10 +1,11 @@
 """`purejaxrl resume`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from purejaxrl.cli.launch import Cluster, cluster_options, jax_started
+from purejaxrl.cli.launch import cluster_options, jax_started
 from purejaxrl.cli.options import PATH, option, quiet_option
 from purejaxrl.core.run_folder import CONFIG
 
@@ -16,9 +17,7 @@ from purejaxrl.core.run_folder import CONFIG
 )
 @quiet_option
 @cluster_options
-def resume(
-    *, folder: Path, checkpoint_seconds: float | None, quiet: bool, cluster: Cluster | None
-) -> None:
+def resume(folder: Path, checkpoint_seconds: float | None, quiet: bool, **cluster: Any) -> None:
     """Finish the run in DIR from its last checkpoint.
 
     On the same machine it ends bit for bit where the unbroken run would have.
@@ -26,5 +25,5 @@ def resume(
     from purejaxrl.runs import config_file, run
 
     config = folder.expanduser() / CONFIG
-    with jax_started(config_file.read(config).num_runs if config.is_file() else 1, cluster):
+    with jax_started(config_file.read(config).num_runs if config.is_file() else 1, **cluster):
         run.resume(folder, checkpoint_seconds=checkpoint_seconds, progress=not quiet)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from purejaxrl.cli.assignments import parse_settings, parse_sweep, parse_value
-from purejaxrl.cli.launch import Cluster, cluster_options, jax_started
+from purejaxrl.cli.launch import cluster_options, jax_started
 from purejaxrl.cli.options import PATH, option, quiet_option
 from purejaxrl.core.errors import UsageError
 
@@ -32,7 +32,6 @@ from purejaxrl.core.errors import UsageError
 @quiet_option
 @cluster_options
 def train(
-    *,
     agent: str | None,
     env: str | None,
     config: Path | None,
@@ -48,7 +47,7 @@ def train(
     checkpoint_seconds: float,
     tensorboard: bool,
     quiet: bool,
-    cluster: Cluster | None,
+    **cluster: Any,
 ) -> None:
     """Train AGENT on ENV, many seeds at once.
 
@@ -76,18 +75,12 @@ def train(
     request = config_file.Request(values, grid, curiosity)
     if config is not None:
         request = config_file.read(config).with_overrides(request)
-    with jax_started(request.num_runs, cluster):
+    with jax_started(request.num_runs, **cluster):
         job = config_file.build_job(request)
         folder = (
             out.expanduser() if out else Path(hosts.on_first(lambda: _new_name(request.values)))
         )
-        run.run_job(
-            job,
-            out=folder,
-            checkpoint_seconds=checkpoint_seconds,
-            progress=not quiet,
-            tensorboard=tensorboard,
-        )
+        run.run_job(job, folder, checkpoint_seconds, progress=not quiet, tensorboard=tensorboard)
         if not quiet and hosts.is_first():
             click.echo(f"Wrote {folder}")
 

@@ -14,7 +14,8 @@ FORMAT = 1
 CONFIG, METRICS, SUMMARY = "config.toml", "metrics.csv", "summary.json"
 CURVE, DEMOS = "curve.png", "demos.npz"
 CHECKPOINTS, POLICIES, TENSORBOARD = "checkpoints", "policies", "tensorboard"
-METRICS_COLUMNS = ("run", "seed", "step", "train_return", "eval_return")
+CONTENTS = (CONFIG, METRICS, SUMMARY, CHECKPOINTS, POLICIES, TENSORBOARD, CURVE, DEMOS)
+COLUMNS = ("run", "seed", "step", "train_return", "eval_return")
 """The first columns of `metrics.csv`. The agent's own metrics follow."""
 
 Settings = dict[str, Any]

@@ -12,18 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from purejaxrl.core import run_folder
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.files import check_format
-from purejaxrl.core.run_folder import (
-    CONFIG,
-    FORMAT,
-    METRICS,
-    METRICS_COLUMNS,
-    SUMMARY,
-    Settings,
-    grid_points,
-    read_config,
-)
+from purejaxrl.core.run_folder import COLUMNS, CONFIG, FORMAT, METRICS, SUMMARY, Settings
 
 _WHOLE_NUMBER = re.compile(r"-?\d+(\.0)?")
 
@@ -63,7 +55,7 @@ def read(folder: str | Path) -> Record:
     if not (folder / CONFIG).is_file():
         raise _not_a_run_folder(folder)
     settings, sweep = _read_config(folder / CONFIG)
-    grid, seeds = grid_points(sweep), settings["seeds"]
+    grid, seeds = run_folder.grid_points(sweep), settings["seeds"]
     # The summary is read first: once it exists, no more rows will be written.
     outcomes = _read_outcomes(folder / SUMMARY, len(grid) * seeds)
     rows = _read_metrics(folder / METRICS, len(grid) * seeds, finished=bool(outcomes))
@@ -157,7 +149,7 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Settings:
 
 
 def _read_config(path: Path) -> tuple[Settings, dict[str, list[object]]]:
-    config = read_config(path)
+    config = run_folder.read_config(path)
     sweep = config.pop("sweep", {})
     settings = _flatten(config) | {"curiosity": "curiosity" in config}
     required = {"format": int, "agent.name": str, "env.id": str, "seeds": int, "seed": int}
@@ -214,9 +206,9 @@ def _read_metrics(path: Path, runs: int, *, finished: bool) -> _Rows:
     filled = (cells for cells in lines if any(map(str.strip, cells)))
     try:
         header = [name.strip().lower() for name in next(filled, [])]
-        if any(header.count(name) != 1 for name in METRICS_COLUMNS):
-            raise ValueError(f"expected a header with the columns {', '.join(METRICS_COLUMNS)}")
-        columns = [header.index(name) for name in METRICS_COLUMNS]
+        if any(header.count(name) != 1 for name in COLUMNS):
+            raise ValueError(f"expected a header with the columns {', '.join(COLUMNS)}")
+        columns = [header.index(name) for name in COLUMNS]
         for cells in filled:
             if len(cells) != len(header):
                 raise ValueError(f"{len(cells)} cells where the header has {len(header)}")

@@ -34,6 +34,7 @@ from purejaxrl.training.loop import RunState
 FORMAT = 1
 _KEPT = 2
 _MANIFEST, _STATE, _PARTIAL = "manifest.json", "state", "partial"
+_CHECKSUMMED = ("position", "arrays", "files")
 _BYTES_AT_ONCE = 2**22
 _LARGEST_PACKED = 2**23
 _DISCARD_TRIES, _SETTLING_SECONDS = 25, 0.2
@@ -57,7 +58,7 @@ class Position:
     """
 
     job: int  # A checksum of the settings.
-    devices: int
+    devices: int  # How many the cohorts were planned for; 0 before they are planned.
     cohorts: list[Cohort]  # Those not finished. The first may be under way.
     checkpoint_seconds: float
     tensorboard: bool
@@ -69,6 +70,13 @@ class Position:
     seconds: dict[str, float] = dataclasses.field(
         default_factory=lambda: {"compile": 0.0, "train": 0.0, "evaluation": 0.0}
     )
+
+    @contextlib.contextmanager
+    def timing(self, part: str) -> Iterator[None]:
+        """Add the time that a block takes to `seconds[part]`."""
+        began = time.perf_counter()
+        yield
+        self.seconds[part] += time.perf_counter() - began
 
 
 class _Manifest(TypedDict):
@@ -84,11 +92,6 @@ def save(folder: Path, position: Position, state: RunState | None) -> None:
     partial = folder / CHECKPOINTS / _PARTIAL
     arrays = {} if state is None else _named_arrays(state)
 
-    def write_arrays() -> None:
-        # TensorStore, under Orbax, reports a failed write as a ValueError.
-        with writing(folder, ValueError):
-            _write_arrays((partial / _STATE).absolute(), arrays)
-
     def begin(_: Path) -> None:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
@@ -96,7 +99,9 @@ def save(folder: Path, position: Position, state: RunState | None) -> None:
     try:
         write(folder, begin)
         if arrays:
-            hosts.on_all(write_arrays)
+            # TensorStore, under Orbax, reports a failed write as a ValueError.
+            write_arrays = writing(folder, ValueError)(_write_arrays)
+            hosts.on_all(lambda: write_arrays((partial / _STATE).absolute(), arrays))
         write(folder, lambda _: _commit(partial, position, arrays))
     except hosts.RunError:
         if hosts.is_first():
@@ -130,9 +135,8 @@ def restore(path: Path, shapes: RunState) -> RunState:
     stored = _manifest(path)["arrays"]
     wanted = jax.eval_shape(_named_arrays, shapes)
     sharding = jax.tree.leaves(shapes)[0].sharding
-    if {name: [shape[1:], dtype] for name, (shape, dtype) in stored.items()} != {
-        name: [list(array.shape[1:]), str(array.dtype)] for name, array in wanted.items()
-    }:
+    needed = {name: (list(array.shape[1:]), str(array.dtype)) for name, array in wanted.items()}
+    if needed != {name: (shape[1:], dtype) for name, (shape, dtype) in stored.items()}:
         raise UsageError(
             f"The arrays in {path} do not fit this experiment. Resume with the environment, the "
             "network and the version of purejaxrl that began the run."
@@ -258,7 +262,7 @@ def _manifest(path: Path) -> _Manifest:
 def _damage(path: Path) -> str | None:
     try:
         manifest = _manifest(path)
-        content = {part: manifest[part] for part in ("position", "arrays", "files")}
+        content = {part: value for part, value in manifest.items() if part in _CHECKSUMMED}
         if checksum(content) != manifest["checksum"]:
             return f"{_MANIFEST} has changed"
     except UsageError:
@@ -271,10 +275,8 @@ def _damage(path: Path) -> str | None:
         if _file_checksum(path / name) != expected:
             return f"{name} has changed"
     metrics, position = path.parent.parent / METRICS, manifest["position"]
-    length = position["metrics_bytes"]
-    if length and not (
-        metrics.is_file() and _file_checksum(metrics, length) == position["metrics_checksum"]
-    ):
+    length, expected = position["metrics_bytes"], position["metrics_checksum"]
+    if length and not (metrics.is_file() and _file_checksum(metrics, length) == expected):
         return f"the rows that it had written to {METRICS} have changed"
     return None
 

@@ -1,24 +1,26 @@
 """The host's loop: cohort after cohort, in slices short enough to log, save and stop between."""
 
-import contextlib
 import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 import jax
+import numpy as np
 
+from purejaxrl.core.agent import Metrics
 from purejaxrl.runs import checkpoints, hosts
 from purejaxrl.runs.checkpoints import Outcome, Position
-from purejaxrl.runs.cohorts import Cohort, Programs
+from purejaxrl.runs.cohorts import Cohort, Programs, refitted
 from purejaxrl.runs.folder import resume_command
 from purejaxrl.runs.job import Job
 from purejaxrl.runs.logs import LABELS, Row
+from purejaxrl.runs.outcome import RunResult
 from purejaxrl.runs.outputs import Outputs
-from purejaxrl.runs.program import Inputs, Program
+from purejaxrl.runs.program import Program
 from purejaxrl.runs.progress import Progress
 from purejaxrl.training.loop import NOT_DIVERGED, RunState
 from purejaxrl.training.plan import Plan, make_plan
@@ -28,40 +30,52 @@ _MOST_GROWTH = 16
 
 
 class Driver:
-    """Takes a job from a `Position` to its end. Every process runs one, and they keep in step."""
+    """Takes a job from a `Position` to its end. Every process runs one, and they keep in step.
 
-    def __init__(self, job: Job, programs: Programs, position: Position, outputs: Outputs):
-        self._job, self._programs, self._position, self._outputs = job, programs, position, outputs
+    Making one plans and traces the programs, which finds the last mistakes. It writes nothing.
+    """
+
+    def __init__(self, job: Job, position: Position, outputs: Outputs):
+        self._job, self._position, self._outputs = job, position, outputs
         self._plans = [make_plan(experiment) for experiment in job.points]
         self._stop = StopRequest(listen=outputs.folder is not None)
-        self._saved_at = time.monotonic()
-        self._compiled: Program | None = None
+        self._programs = programs = Programs(job)
+        with position.timing("compile"):
+            if position.devices != jax.device_count():
+                begun = [] if position.iteration is None else [refitted(position.cohorts[0])]
+                skip = {o["run"] for o in position.outcomes}.union(*(c.runs for c in begun))
+                position.cohorts, position.devices = begun + programs.plan(skip), jax.device_count()
+            names = [n for c in position.cohorts for n in programs.get(c).state_shapes.tally.names]
+        position.metric_names = position.metric_names or list(dict.fromkeys(names))
 
-    def train(self, checkpoint: Path | None, heading: str, *, progress: bool) -> None:
+    def train(self, checkpoint: Path | None, verb: str, *, progress: bool) -> RunResult:
         """Finish every cohort. `checkpoint` holds the arrays of one that is under way."""
-        position = self._position
+        position, compiled = self._position, None
+        self._outputs.open(position)
+        self._saved_at = time.monotonic()
+        if checkpoint is None:
+            self._save(None)
         total = sum(plan.env_steps for plan in self._plans) * self._job.seeds
         done = sum(outcome["env_steps"] for outcome in position.outcomes)
         if position.iteration is not None:
             done += self._steps(position.cohorts[0], position.iteration)
-        self._progress = Progress(total, done, shown=progress and hosts.is_first())
-        with self._progress:
-            self._progress.say(heading)
+        with Progress(total, done, shown=progress and hosts.is_first()) as self._progress:
+            self._progress.say(f"{verb} {self._description()}")
             while position.cohorts:
-                cohort = position.cohorts[0]
-                program = self._programs.get(cohort)
-                if program is not self._compiled:
+                program = self._programs.get(position.cohorts[0])
+                if program is not compiled:
                     self._progress.compiling()
                     position.seconds["compile"] += program.compile()
-                    self._compiled = program
+                    compiled = program
                 # Until here there was nothing to save, so a signal could act at once.
                 with self._stop:
-                    self._train_cohort(cohort, program, checkpoint)
+                    self._train_cohort(position.cohorts[0], program, checkpoint)
                     position.cohorts, position.iteration = position.cohorts[1:], None
                     self._save(None)
                 if position.cohorts:
                     self._stop_if(max(hosts.gather(self._stop.number)))
                 self._programs.keep_only(position.cohorts)
+        return self._outputs.finish(position, progress=progress)
 
     def _train_cohort(self, cohort: Cohort, program: Program, checkpoint: Path | None) -> None:
         position, plan = self._position, self._plan(cohort)
@@ -83,8 +97,16 @@ class Driver:
                 position.iteration += taken
                 count = slice_length(count, taken, seconds)
                 if position.iteration == next_evaluation:
-                    state, rows = self._evaluate(cohort, program, inputs, state)
-        self._finish(cohort, program, inputs, state, rows)
+                    with position.timing("evaluation"):
+                        state, metrics = program.report(inputs, state)
+                        metrics = hosts.fetch(metrics)
+                    rows = self._log(cohort, next_evaluation * plan.steps_per_iteration, metrics)
+        with position.timing("evaluation"):
+            state, finals = program.final_return(inputs, state)
+            finals, diverged_at = hosts.fetch((finals, state.diverged_at))
+        self._outputs.keep_policies(cohort.runs, state.learner.actor)
+        ends = zip(rows, finals.tolist(), diverged_at.tolist(), strict=False)  # Without padding.
+        position.outcomes += [_outcome(plan, *end) for end in ends]
 
     def _between_slices(self, state: RunState, count: int) -> int:
         """Agree on the next slice's length, and on whether to save or stop first."""
@@ -102,42 +124,15 @@ class Driver:
             self._progress.say(f"Stopped at a checkpoint. Continue with {command}.")
             raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
 
-    def _evaluate(
-        self, cohort: Cohort, program: Program, inputs: Inputs, state: RunState
-    ) -> tuple[RunState, list[Row]]:
-        with self._timing_evaluation():
-            state, metrics = program.report(inputs, state)
-            metrics = hosts.fetch(metrics)
-        step = (self._position.iteration or 0) * self._plan(cohort).steps_per_iteration
+    def _log(self, cohort: Cohort, step: int, metrics: Metrics) -> list[Row]:
         rows = [
             {"run": run, "seed": self._job.seed(run), "step": step}
             | {name: float(values[row]) for name, values in metrics.items() if name not in LABELS}
             for row, run in enumerate(cohort.runs)
         ]
         self._outputs.add(rows)
-        self._progress.score(metrics["eval_return"][: len(rows)])
-        return state, rows
-
-    def _finish(
-        self, cohort: Cohort, program: Program, inputs: Inputs, state: RunState, rows: list[Row]
-    ) -> None:
-        plan = self._plan(cohort)
-        with self._timing_evaluation():
-            state, finals = program.final_return(inputs, state)
-            finals, diverged_at = hosts.fetch((finals, state.diverged_at))
-        self._outputs.keep_policies(cohort.runs, state.learner.actor)
-        for row, final, iteration in zip(rows, finals.tolist(), diverged_at.tolist(), strict=False):
-            if iteration == NOT_DIVERGED and not math.isfinite(final):
-                iteration = plan.iterations
-            diverged = iteration != NOT_DIVERGED
-            outcome = Outcome(
-                run=row["run"],
-                env_steps=plan.env_steps,
-                final_return=None if diverged else final,
-                diverged_at_step=iteration * plan.steps_per_iteration if diverged else None,
-                metrics={name: row[name] for name in row if name not in LABELS},
-            )
-            self._position.outcomes.append(outcome)
+        self._progress.score(np.asarray(metrics["eval_return"][: len(rows)]))
+        return rows
 
     def _save(self, state: RunState | None) -> None:
         self._outputs.checkpoint(self._position, state)
@@ -153,17 +148,34 @@ class Driver:
         self._progress.add(self._steps(cohort, iterations), seconds)
         return state, seconds
 
-    @contextlib.contextmanager
-    def _timing_evaluation(self) -> Iterator[None]:
-        began = time.perf_counter()
-        yield
-        self._position.seconds["evaluation"] += time.perf_counter() - began
-
     def _plan(self, cohort: Cohort) -> Plan:
         return self._plans[cohort.runs[0] // self._job.seeds]
 
     def _steps(self, cohort: Cohort, iterations: int) -> int:
         return iterations * self._plan(cohort).steps_per_iteration * len(cohort.runs)
+
+    def _description(self) -> str:
+        job, position, folder = self._job, self._position, self._outputs.folder
+        settings, steps = job.points[0].settings(), max(plan.env_steps for plan in self._plans)
+        size = f"{job.seeds} seed{'s' * (job.seeds > 1)} x {steps:,} steps"
+        size = f"{len(job.points)} grid points x {size}" if job.sweep else size
+        devices = min(position.devices, max((c.width for c in position.cohorts), default=1))
+        where = f"{devices} {jax.default_backend().upper()} device{'s' * (devices > 1)}"
+        where += f", in {folder}" if folder else ""
+        return f"{settings['agent.name']} on {settings['env.id']}: {size} on {where}"
+
+
+def _outcome(plan: Plan, last_row: Row, final_return: float, diverged_at: int) -> Outcome:
+    if diverged_at == NOT_DIVERGED and not math.isfinite(final_return):
+        diverged_at = plan.iterations
+    diverged = diverged_at != NOT_DIVERGED
+    return Outcome(
+        run=last_row["run"],
+        env_steps=plan.env_steps,
+        final_return=None if diverged else final_return,
+        diverged_at_step=diverged_at * plan.steps_per_iteration if diverged else None,
+        metrics={name: value for name, value in last_row.items() if name not in LABELS},
+    )
 
 
 def slice_length(planned: int, taken: int, seconds: float) -> int:

@@ -4,26 +4,18 @@ import contextlib
 import errno
 import os
 import shlex
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import filelock
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.run_folder import (
-    CHECKPOINTS,
-    CONFIG,
-    CURVE,
-    DEMOS,
-    METRICS,
-    POLICIES,
-    SUMMARY,
-    TENSORBOARD,
-)
+from purejaxrl.core.files import PARTIAL_PREFIX
+from purejaxrl.core.run_folder import CHECKPOINTS, CONFIG, CONTENTS, POLICIES, SUMMARY
 from purejaxrl.runs import hosts
 from purejaxrl.runs.hosts import RunError
 
-_OURS = (CONFIG, METRICS, SUMMARY, CHECKPOINTS, POLICIES, TENSORBOARD, CURVE, DEMOS)
 _LOCK = ".lock"
 
 
@@ -34,7 +26,7 @@ def check_unused(folder: Path) -> None:
         raise UsageError(f"{nearest} is not a folder. Choose another place for the run.")
     if not os.access(nearest, os.W_OK):
         raise UsageError(f"Cannot write in {nearest}. Choose another place for the run.")
-    taken = [name for name in _OURS if os.path.lexists(folder / name)]
+    taken = [name for name in CONTENTS if os.path.lexists(folder / name)]
     if SUMMARY in taken:
         raise UsageError(f"{folder} already holds a finished run. Choose another folder.")
     if CONFIG in taken and len(taken) > 1:
@@ -55,6 +47,17 @@ def write(folder: Path | None, action: Callable[[Path], object]) -> None:
     """Call `action(folder)` in the first process, if there is a folder. All processes call this."""
     if folder is not None:
         hosts.on_first(writing(folder)(lambda: action(folder)))
+
+
+def tidy(folder: Path) -> None:
+    """Draw a finished run's learning curve, and delete what only an unfinished one needs."""
+    from purejaxrl.reports.plots import save_learning_curve  # Matplotlib is slow to import.
+
+    save_learning_curve(folder)
+    for place in (folder, folder / POLICIES):
+        for partial in place.glob(f"{PARTIAL_PREFIX}*"):  # Left by an attempt that was killed.
+            partial.unlink()
+    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
 
 
 @contextlib.contextmanager

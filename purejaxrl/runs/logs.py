@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.run_folder import METRICS, METRICS_COLUMNS, TENSORBOARD
+from purejaxrl.core.run_folder import COLUMNS, METRICS, TENSORBOARD
 from purejaxrl.core.text import safe_cell
 
 Row = dict[str, Any]
 """One evaluation of one run: the whole numbers `LABELS`, and its metrics as floats."""
-LABELS = METRICS_COLUMNS[:3]
+LABELS = COLUMNS[:3]
 
 
 class MetricsFile:
@@ -26,7 +26,7 @@ class MetricsFile:
 
     def __init__(self, folder: Path, names: list[str], length: int, checksum: int):
         self._path, self.length, self.checksum = folder / METRICS, length, checksum
-        self._columns = list(dict.fromkeys([*METRICS_COLUMNS, *names]))
+        self._columns = list(dict.fromkeys([*COLUMNS, *names]))
         self._path.touch()
         os.truncate(self._path, length)
         if not length:

@@ -1,20 +1,24 @@
 """All that leaves a running job: rows, policies and checkpoints, to a folder or to memory."""
 
+import json
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import jax
 
-from purejaxrl.core.files import sync
+from purejaxrl.core.files import sync, write_whole
 from purejaxrl.core.random_keys import wrap_keys
-from purejaxrl.core.run_folder import METRICS, POLICIES, policy_path
+from purejaxrl.core.run_folder import METRICS, POLICIES, SUMMARY, policy_path
 from purejaxrl.core.trees import take
 from purejaxrl.policies.policy import Policy
-from purejaxrl.runs import checkpoints, hosts
+from purejaxrl.reports.summary import divergence
+from purejaxrl.runs import checkpoints, hosts, outcome
 from purejaxrl.runs.checkpoints import Position
-from purejaxrl.runs.folder import write
+from purejaxrl.runs.folder import tidy, write
 from purejaxrl.runs.job import Job
 from purejaxrl.runs.logs import MetricsFile, Row, TensorBoardLog
+from purejaxrl.runs.outcome import RunResult
 from purejaxrl.training.learner import Actor
 from purejaxrl.training.loop import RunState
 from purejaxrl.training.plan import make_plan
@@ -25,12 +29,12 @@ Callback = Callable[[Row], object]
 class Outputs:
     """Every process calls each method, and the first one writes.
 
-    Only without a folder are `returns` and the policies kept, by run.
+    Without a folder, the returns and the policies are kept in memory.
     """
 
-    def __init__(self, job: Job, folder: Path | None, callback: Callback | None):
+    def __init__(self, job: Job, folder: Path | None, callback: Callback | None = None):
         self._job, self.folder, self._callback = job, folder, callback
-        self.returns: dict[int, dict[int, float]] = {}
+        self._returns: dict[int, dict[int, float]] = {}
         self._policies: dict[int, Policy] = {}
         self._file: MetricsFile | None = None
         self._logs: list[MetricsFile | TensorBoardLog] = []
@@ -66,7 +70,7 @@ class Outputs:
 
         write(self.folder, append)
         for row in rows if self.folder is None else ():
-            self.returns.setdefault(row["run"], {})[row["step"]] = row["eval_return"]
+            self._returns.setdefault(row["run"], {})[row["step"]] = row["eval_return"]
         hosts.on_first(call_back)
 
     def keep_policies(self, runs: list[int], actors: Actor) -> None:
@@ -104,3 +108,23 @@ class Outputs:
             position.metrics_bytes = self._file.length
             position.metrics_checksum = self._file.checksum
         checkpoints.save(self.folder, position, state)
+
+    def finish(self, position: Position, *, progress: bool) -> RunResult:
+        """Write the summary, and print the result and any warnings."""
+        curves = self._returns if self.folder is None else outcome.read_curves(self.folder)
+        summary = hosts.on_first(lambda: outcome.summarise(self._job, position, curves))
+
+        def write_summary(folder: Path) -> None:
+            write_whole(folder / SUMMARY, f"{json.dumps(summary, indent=1)}\n".encode())
+            sync(folder)
+            tidy(folder)
+
+        write(self.folder, write_summary)
+        result = outcome.make_result(summary, curves, self.folder, self.policy)
+        if hosts.is_first():
+            if progress:
+                print(result, flush=True)
+            elif lines := divergence(summary):
+                warnings.warn("\n".join(lines), stacklevel=2)
+            outcome.warn_from_metrics(self._job, position)
+        return result

@@ -1,11 +1,8 @@
 """Training driven from the host: starting a job, and resuming one."""
 
 import contextlib
-import json
 import os
-import shutil
 import sys
-import time
 import tomllib
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,31 +13,20 @@ import jax
 from flax import linen as nn
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.files import PARTIAL_PREFIX, sync, write_whole
-from purejaxrl.core.run_folder import (
-    CHECKPOINTS,
-    CONFIG,
-    DEMOS,
-    POLICIES,
-    SUMMARY,
-    TENSORBOARD,
-    read_config,
-)
+from purejaxrl.core.files import sync, write_whole
+from purejaxrl.core.run_folder import CHECKPOINTS, CONFIG, DEMOS, SUMMARY, TENSORBOARD, read_config
 from purejaxrl.experiments.checks import check_experiment
 from purejaxrl.experiments.experiment import Experiment
-from purejaxrl.policies.policy import Policy
 from purejaxrl.reports import records
-from purejaxrl.reports.summary import Summary, divergence
+from purejaxrl.reports.summary import Summary
 from purejaxrl.runs import checkpoints, config_file, hosts, outcome
 from purejaxrl.runs.checkpoints import Position
-from purejaxrl.runs.cohorts import Programs, refitted
 from purejaxrl.runs.driver import Driver
-from purejaxrl.runs.folder import check_unused, locked, write, writing
+from purejaxrl.runs.folder import check_unused, locked, tidy, write
 from purejaxrl.runs.job import Job, make_job
 from purejaxrl.runs.logs import require_tensorboard
 from purejaxrl.runs.outcome import RunResult
 from purejaxrl.runs.outputs import Callback, Outputs
-from purejaxrl.training.plan import make_plan
 
 _CHECKPOINT_SECONDS = 60.0
 
@@ -75,14 +61,9 @@ def run(
         policies. There is a run for each grid point and seed.
     """
     check_experiment(experiment)
-    return run_job(
-        make_job(experiment, seeds=seeds, seed=seed, sweep=sweep),
-        out=None if out is None else Path(out).expanduser(),
-        checkpoint_seconds=checkpoint_seconds,
-        progress=progress,
-        tensorboard=tensorboard,
-        callback=callback,
-    )
+    job = make_job(experiment, seeds=seeds, seed=seed, sweep=sweep)
+    folder = None if out is None else Path(out).expanduser()
+    return run_job(job, folder, checkpoint_seconds, progress, tensorboard, callback)
 
 
 def resume(
@@ -121,30 +102,29 @@ def resume(
     _check_options(checkpoint_seconds or 0, callback)
     if not (folder / CONFIG).is_file():
         records.read(folder)  # It says what the folder is instead.
-    if hosts.on_first(lambda: (folder / SUMMARY).exists() and not (folder / CHECKPOINTS).exists()):
-        return _read_finished(folder, read_job, progress)  # Without a lock: it may be read-only.
-    with _locked_by_first(folder):
-        if hosts.on_first((folder / SUMMARY).exists):  # Killed after it wrote its summary.
-            hosts.on_first(lambda: _finish_folder(folder))
-            return _read_finished(folder, read_job, progress)
-        job = read_job()
-        programs = Programs(job)
-        name = hosts.on_first(lambda: checkpoints.newest_intact(folder))
-        checkpoint = None if name is None else folder / CHECKPOINTS / name
-        began = time.perf_counter()
-        position = _resumed_position(job, programs, folder, checkpoint)
-        if checkpoint_seconds is not None:
-            position.checkpoint_seconds = float(checkpoint_seconds)
-        if position.tensorboard:
-            require_tensorboard()
-        position.seconds["compile"] += time.perf_counter() - began
-        outputs = Outputs(job, folder, callback)
-        return _train_to_end(job, programs, position, outputs, checkpoint, progress, "Resuming")
+    # A finished folder is not locked, because it may be read-only.
+    if hosts.on_first(lambda: (folder / CHECKPOINTS).exists() or not (folder / SUMMARY).exists()):
+        with _locked_by_first(folder):
+            if not hosts.on_first((folder / SUMMARY).exists):
+                job = read_job()
+                position, checkpoint = _stored_position(folder)
+                if checkpoint_seconds is not None:
+                    position.checkpoint_seconds = float(checkpoint_seconds)
+                driver = Driver(job, position, Outputs(job, folder, callback))
+                return driver.train(checkpoint, "Resuming", progress=progress)
+            write(folder, tidy)  # It was killed after it wrote its summary.
+    curves, summary = outcome.read_curves(folder), records.read_summary(folder / SUMMARY)
+    result = outcome.make_result(
+        cast(Summary, summary), curves, folder, lambda n: Outputs(read_job(), folder).policy(n)
+    )
+    if progress and hosts.is_first():
+        print(f"{folder} has already finished.", file=sys.stderr)
+        print(result, flush=True)
+    return result
 
 
 def run_job(
     job: Job,
-    *,
     out: Path | None,
     checkpoint_seconds: float,
     progress: bool,
@@ -164,11 +144,8 @@ def run_job(
         raise UsageError("The processes were given different runs. Give all the same arguments.")
     if out is not None:
         hosts.on_first(lambda: check_unused(out))
-    began, programs = time.perf_counter(), Programs(job)
-    identity, devices = _settings_checksum(tomllib.loads(config)), jax.device_count()
-    position = Position(identity, devices, programs.plan(), checkpoint_seconds, tensorboard)
-    position.seconds["compile"] = time.perf_counter() - began  # Planning traces the programs.
-    outputs = Outputs(job, out, callback)
+    position = Position(_checksum(tomllib.loads(config)), 0, [], checkpoint_seconds, tensorboard)
+    driver = Driver(job, position, Outputs(job, out, callback))
 
     def write_inputs(folder: Path) -> None:
         check_unused(folder)
@@ -181,97 +158,32 @@ def run_job(
 
     with _locked_by_first(out):
         write(out, write_inputs)
-        return _train_to_end(job, programs, position, outputs, None, progress, "Training")
+        return driver.train(None, "Training", progress=progress)
 
 
-def _train_to_end(
-    job: Job,
-    programs: Programs,
-    position: Position,
-    outputs: Outputs,
-    checkpoint: Path | None,
-    progress: bool,
-    verb: str,
-) -> RunResult:
-    """Train from `position`, whose arrays are in `checkpoint`, and write the summary."""
-    folder = outputs.folder
-    names = [name for c in position.cohorts for name in programs.get(c).state_shapes.tally.names]
-    position.metric_names = position.metric_names or list(dict.fromkeys(names))
-    outputs.open(position)
+def _stored_position(folder: Path) -> tuple[Position, Path | None]:
+    """Return the newest intact checkpoint's position and path, or the beginning and None."""
+    name = hosts.on_first(lambda: checkpoints.newest_intact(folder))
+    checkpoint = None if name is None else folder / CHECKPOINTS / name
+    checksum = _checksum(read_config(folder / CONFIG))
     if checkpoint is None:
-        outputs.checkpoint(position, None)
-    heading = f"{verb} {_description(job, position)}" + (f", in {folder}" if folder else "")
-    Driver(job, programs, position, outputs).train(checkpoint, heading, progress=progress)
-    curves = outputs.returns if folder is None else outcome.read_curves(folder)
-    summary = hosts.on_first(lambda: outcome.summarise(job, position, curves))
-
-    def write_summary(folder: Path) -> None:
-        write_whole(folder / SUMMARY, f"{json.dumps(summary, indent=1)}\n".encode())
-        sync(folder)
-        _finish_folder(folder)
-
-    write(folder, write_summary)
-    result = outcome.make_result(summary, curves, folder, outputs.policy)
-    if hosts.is_first():
-        if progress:
-            print(result, flush=True)
-        elif lines := divergence(summary):
-            warnings.warn("\n".join(lines), stacklevel=2)
-        outcome.warn_from_metrics(job, position)
-    return result
-
-
-def _resumed_position(
-    job: Job, programs: Programs, folder: Path, checkpoint: Path | None
-) -> Position:
-    identity = _settings_checksum(read_config(folder / CONFIG))
-    if checkpoint is None:
-        board = (folder / TENSORBOARD).exists()
-        return Position(identity, jax.device_count(), programs.plan(), _CHECKPOINT_SECONDS, board)
-    position = checkpoints.read_position(checkpoint)
-    if position.job != identity:
+        position = Position(checksum, 0, [], _CHECKPOINT_SECONDS, (folder / TENSORBOARD).exists())
+    else:
+        position = checkpoints.read_position(checkpoint)
+    if position.job != checksum:
         raise UsageError(
             f"{folder / CONFIG} has changed since the run began. Put it back as it was, or "
             "start a new run from it with `purejaxrl train --config`."
         )
-    if position.devices != jax.device_count():
+    if position.devices not in (0, jax.device_count()):
         warnings.warn(
             f"The run began on {position.devices} device{'s' * (position.devices > 1)} and goes on "
             f"with {jax.device_count()}, so its numbers may be rounded differently from here.",
             stacklevel=3,
         )
-        begun = [] if position.iteration is None else [refitted(position.cohorts[0])]
-        skip = {o["run"] for o in position.outcomes} | {run for c in begun for run in c.runs}
-        position.cohorts, position.devices = begun + programs.plan(skip), jax.device_count()
-    for cohort in position.cohorts:
-        programs.get(cohort)
-    return position
-
-
-def _read_finished(folder: Path, read_job: Callable[[], Job], progress: bool) -> RunResult:
-    curves = outcome.read_curves(folder)
-    summary = cast(Summary, records.read_summary(folder / SUMMARY))
-
-    def policy(run: int) -> Policy:
-        return Outputs(read_job(), folder, None).policy(run)
-
-    result = outcome.make_result(summary, curves, folder, policy)
-    if progress and hosts.is_first():
-        print(f"{folder} has already finished.", file=sys.stderr)
-        print(result, flush=True)
-    return result
-
-
-def _finish_folder(folder: Path) -> None:
-    """Draw the learning curve, and delete what only an unfinished run needs."""
-    from purejaxrl.reports.plots import save_learning_curve  # Matplotlib is slow to import.
-
-    with writing(folder):
-        save_learning_curve(folder)
-        for place in (folder, folder / POLICIES):  # What a killed attempt left half written.
-            for partial in place.glob(f"{PARTIAL_PREFIX}*"):
-                partial.unlink()
-    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+    if position.tensorboard:
+        require_tensorboard()
+    return position, checkpoint
 
 
 @contextlib.contextmanager
@@ -289,16 +201,6 @@ def _check_options(checkpoint_seconds: object, callback: object) -> None:
         raise UsageError(f"callback must be a function of one row, not {callback!r}.")
 
 
-def _settings_checksum(content: dict[str, Any]) -> int:
+def _checksum(content: dict[str, Any]) -> int:
     """A checksum of the settings, which comments and line endings do not change."""
     return checkpoints.checksum([content, list(content.get("sweep", ()))])
-
-
-def _description(job: Job, position: Position) -> str:
-    settings = job.points[0].settings()
-    steps = max(make_plan(point).env_steps for point in job.points)
-    size = f"{job.seeds} seed{'s' * (job.seeds > 1)} x {steps:,} steps"
-    size = f"{len(job.points)} grid points x {size}" if job.sweep else size
-    devices = min(position.devices, max((c.width for c in position.cohorts), default=1))
-    where = f"{devices} {jax.default_backend().upper()} device{'s' * (devices > 1)}"
-    return f"{settings['agent.name']} on {settings['env.id']}: {size} on {where}"
