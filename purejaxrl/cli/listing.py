@@ -80,11 +80,11 @@ def _settings(agent: str, env: str | None) -> None:
     _section(f"Settings of {title}", rows)
 
 
-def _described(group: Any, prefix: str) -> Iterator[tuple[str, Any, str]]:
+def _described(group: Any, prefix: str) -> Iterator[tuple[str, object, str]]:
+    """Yield the dotted key, the value and the help of each setting in a group."""
     from purejaxrl.core.settings import declared_settings, has_rules
 
-    kind: Any = type(group)
-    for name, (_, rule) in declared_settings(kind).items():
+    for name, (_, rule) in declared_settings(type(group)).items():
         value, text = getattr(group, name), rule.help
         if has_rules(value):
             yield from _described(value, f"{prefix}{name}.")
@@ -96,7 +96,8 @@ def _described(group: Any, prefix: str) -> Iterator[tuple[str, Any, str]]:
         yield prefix + name, value, text
 
 
-def _written(value: Any) -> str:
+def _written(value: object) -> str:
+    """Return a value as `config.toml` would give it."""
     if value is None or isinstance(value, str):
         return value or "auto"
     return json.dumps(value, default=lambda other: type(other).__name__).replace("Infinity", "inf")

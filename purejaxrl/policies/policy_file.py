@@ -67,21 +67,20 @@ def restore(
     path: Path, stored: Mapping[str, np.ndarray], wanted: Mapping[str, jax.ShapeDtypeStruct]
 ) -> dict[str, jax.Array]:
     """Return the `wanted` arrays in their own types, after checking that they are all there."""
+
+    def misfit(cause: str) -> UsageError:
+        fix = "Load it with the code that it was trained with."
+        return UsageError(f"{path} does not fit the agent and network: {cause}. {fix}")
+
     arrays = {}
     for name, like in wanted.items():
         plain = jax.eval_shape(unwrap_keys, like)
         if name not in stored or stored[name].shape != plain.shape:
             found = f"has the shape {stored[name].shape}" if name in stored else "is missing"
-            raise UsageError(
-                f"{path} does not fit the agent and network: {name} {found}, where they need "
-                f"{plain.shape}. Load it with the code that it was trained with."
-            )
+            raise misfit(f"{name} {found}, where they need {plain.shape}")
         arrays[name] = wrap_keys(jax.device_put(stored[name].astype(plain.dtype)), like)
     for name in sorted(stored.keys() - wanted.keys()):
         # A layer that is left out would change the actions without any other sign.
         if "/params/" in name:
-            raise UsageError(
-                f"{path} does not fit the agent and network: they have no use for {name}. "
-                "Load it with the code that it was trained with."
-            )
+            raise misfit(f"they have no use for {name}")
     return arrays

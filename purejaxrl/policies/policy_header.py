@@ -76,15 +76,15 @@ def rebuild(
     """Return the actor, with shapes for leaves, and its config."""
     module = find_agent(header["agent"] if agent is None else agent)
     config = _rebuild_config(module, header, objects)
-    known = _rebuild_spec(header, spec)
+    own_spec = _rebuild_spec(header, spec)
 
     def create() -> Actor:
         scheduled = config
         if getattr(config, "schedule_updates", 0) is None:  # The stored array replaces it.
             scheduled = dataclasses.replace(config, schedule_updates=1.0)
-        state = strongly_typed(module.init(jax.random.key(0), known, as_arrays(scheduled)))
-        normalizer = ObservationNormalizer.create(known, header["normalized"])
-        return Actor(state, normalizer, module, known)
+        state = strongly_typed(module.init(jax.random.key(0), own_spec, as_arrays(scheduled)))
+        normalizer = ObservationNormalizer.create(own_spec, header["normalized"])
+        return Actor(state, normalizer, module, own_spec)
 
     return jax.eval_shape(create), config
 
@@ -189,9 +189,8 @@ def check_fit(own: Spec, task: Spec) -> None:
 
 def _observations(spec: Spec) -> str:
     def show(array: ArraySpec) -> str:
-        return f"{array.dtype}{list(array.shape)}" + (
-            f" below {array.categories}" if array.categories else ""
-        )
+        categories = f" below {array.categories}" if array.categories else ""
+        return f"{array.dtype}{list(array.shape)}{categories}"
 
     return str(jax.tree.map(show, spec.observation))
 

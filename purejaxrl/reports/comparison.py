@@ -34,11 +34,11 @@ class Entry:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Methods that all finished the same tasks."""
+    """Methods that all finished the same tasks. `absent` are those that did not."""
 
     title: str
     scores: dict[str, list[np.ndarray]]  # For each method, one array per task.
-    ranges: dict[str, tuple[float, float]]
+    ranges: dict[str, tuple[float, float]]  # For each task, the returns that score 0 and 1.
     diverged: dict[str, int]  # For each method, how many of its scores stand for diverged runs.
     absent: list[str]
 

@@ -142,17 +142,17 @@ def _with_objects(given: Settings, objects: Mapping[str, object], *, has_env: bo
     """Put objects back where the file has only their names, as `<name>`."""
     settings = {}
     for key, value in given.items():
-        is_lost, is_option = is_placeholder(value), key.startswith("env.")
+        has_no_path, is_option = is_placeholder(value), key.startswith("env.")
         if any(f"{key}.".startswith(f"{name}.") for name in objects):
             continue
-        if is_lost and not (is_option and has_env):
+        if has_no_path and not (is_option and has_env):
             name = key.removesuffix(".path")
             argument = "network=..." if name == "agent.network" else f'objects={{"{name}": ...}}'
             raise UsageError(
                 f"{name} was {value}, which has no import path. Resume from Python and pass the "
                 f"object again as {argument}"
             )
-        if not is_lost:
+        if not has_no_path:
             settings[key] = None if is_option and value == AUTO else value
     return settings | dict(objects)
 
