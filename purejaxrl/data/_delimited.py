@@ -1,6 +1,5 @@
 """Delimited text as people save it: find the encoding, separator and header, then stream rows."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -21,16 +21,15 @@ from purejaxrl.data._table import Block, Table, check_size
 
 MAX_BYTES = 64 * 2**30
 CHUNK = 2**22
+_SAMPLE = 2**20
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 100
 _NEEDED_ROLES = 5
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
+# Where several can decode a file the lowest number wins, as almost any bytes are valid in the rest.
+_ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
+# The library's default limit on disorder suits prose, and rejects tables. With this one it rejects
+# little but text that is half NULs, which is how UTF-16 looks in any other encoding.
+_DISORDER_LIMIT = 3.0
 
 
 def delimited_table(path: Path, options: Options) -> Table:
@@ -39,7 +38,8 @@ def delimited_table(path: Path, options: Options) -> Table:
         raise UsageError(
             f"{path} is past the limit of {MAX_BYTES >> 30} GiB. Keep a sample of its trajectories."
         )
-    encoding, lines = _encoding_and_lines(path, options.encoding)
+    encoding = options.encoding or _encoding(path)
+    lines = _count_lines(path, encoding)
     with _text(path, encoding) as file:
         top = list(itertools.islice(file, _HEADER_WITHIN))
     separator, header, header_row, header_lines = _find_header(path, top, options)
@@ -65,7 +65,7 @@ def delimited_table(path: Path, options: Options) -> Table:
     return Table(name=str(path), header=header, max_rows=lines, blocks=blocks, separator=separator)
 
 
-def _binary(path: Path) -> Any:
+def _binary(path: Path) -> gzip.GzipFile | io.BufferedReader:
     with open(path, "rb") as file:
         compressed = file.read(2) == b"\x1f\x8b"
     return gzip.open(path) if compressed else open(path, "rb")
@@ -75,34 +75,46 @@ def _text(path: Path, encoding: str) -> IO[str]:
     return io.TextIOWrapper(_binary(path), encoding)
 
 
-def _encoding_and_lines(path: Path, given: str | None) -> tuple[str, int]:
-    """Decode the whole file once: a late accent decides the encoding, and the count the size."""
+def _encoding(path: Path) -> str:
+    """Detect the encoding from the first chunk that is not plain ASCII, however late it comes."""
+    lines = 0
     with _binary(path) as file:
-        start = file.read(4096)
-    candidates = [given] if given else [e for mark, e in _MARKS.items() if start.startswith(mark)]
-    if not candidates and start.count(0) > len(start) / 4:
-        candidates = ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
-    for encoding in candidates[:1] or ["utf-8", "cp1252"]:
-        lines = 0
-        try:
-            with _text(path, encoding) as file:
-                while text := file.read(CHUNK):
-                    if "\0" in text:
-                        line = lines + text.count("\n", 0, text.index("\0")) + 1
-                        raise UsageError(
-                            f"{path} is damaged or is not text: line {line} has a NUL character. "
-                            "Save it again as CSV in UTF-8."
-                        )
-                    lines += text.count("\n")
-                    check_size(str(path), lines - _HEADER_WITHIN, 1)
-            return encoding, lines + 1
-        except UnicodeError:
-            continue
-        except LookupError:
-            raise UsageError(f"Unknown --encoding {given!r}. Try utf-8 or cp1252.") from None
-    raise UsageError(
-        f"{path} is not text in a known encoding. Save it as CSV in UTF-8, or pass --encoding."
+        while (sample := file.read(_SAMPLE)) and sample.isascii() and 0 not in sample:
+            lines += sample.count(b"\n") or sample.count(b"\r")
+            check_size(str(path), lines - _HEADER_WITHIN, 1)
+        # Read on to four ASCII bytes, so that the sample does not end inside a character.
+        while not sample[-4:].isascii() and len(sample) < _SAMPLE + 4096 and (more := file.read(4)):
+            sample += more
+    matches = charset_normalizer.from_bytes(
+        sample, steps=1, chunk_size=64, threshold=_DISORDER_LIMIT, cp_isolation=list(_ENCODINGS)
     )
+    # Bytes in an unknown encoding often pass for UTF-16, but then they hold no line break.
+    found = [m.encoding for m in matches if _ENCODINGS[m.encoding] < 2 or str(m).splitlines()[1:]]
+    encoding = min(found, key=_ENCODINGS.__getitem__, default="utf_8")
+    return "utf_8_sig" if encoding == "utf_8" else encoding
+
+
+def _count_lines(path: Path, encoding: str) -> int:
+    """Decode the whole file once, refusing it if it is not text or is past the size limit."""
+    lines = 1
+    try:
+        with _text(path, encoding) as file:
+            while text := file.read(CHUNK):
+                before, nul, _ = text.partition("\0")
+                lines += before.count("\n")
+                if nul:
+                    raise UsageError(
+                        f"{path} is damaged or is not text: line {lines} has a NUL character. "
+                        "Save it again as CSV in UTF-8."
+                    )
+                check_size(str(path), lines - 1 - _HEADER_WITHIN, 1)
+    except UnicodeError:
+        raise UsageError(
+            f"{path} is not text in a known encoding. Save it as CSV in UTF-8, or pass --encoding."
+        ) from None
+    except LookupError:
+        raise UsageError(f"Unknown --encoding {encoding!r}. Try utf-8 or cp1252.") from None
+    return lines
 
 
 def _records(lines: Iterable[str], separator: str, strict: bool = False) -> Any:

@@ -1,6 +1,7 @@
 """A file as people really save it reads like the clean one."""
 
 import gzip
+import itertools
 import re
 
 import numpy as np
@@ -69,6 +70,28 @@ def test_form_reads_like_the_clean_file(form, chunk, read_text, monkeypatch):
     clean = read_text(CLEAN)
     monkeypatch.setattr(_delimited, "CHUNK", chunk)
     assert_same(read_text(FORMS[form]), clean)
+
+
+@pytest.mark.parametrize("rows_before", [0, 300])
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [
+        *itertools.product(["cp1252", "utf-8", "utf-16-le"], ["é", "ÀÉÎÕÜ", "±±§§", "µg/l €"]),
+        *itertools.product(["utf-8", "utf-16", "utf-16-be", "utf-32"], ["患者" * 40, "😀" * 40]),
+    ],
+)
+def test_an_id_is_decoded_wherever_it_comes(encoding, name, rows_before, read_text, monkeypatch):
+    monkeypatch.setattr(_delimited, "_SAMPLE", 128)
+    rows = [*(f"a,{step},1,0,0" for step in range(rows_before)), f"{name},0,1,0,1"]
+    assert read_text((HEADER + lines(*rows)).encode(encoding)).trajectory_ids[-1] == name
+
+
+@pytest.mark.parametrize("padding", ["", " "])
+def test_another_encoding_needs_the_option(padding, read_text):
+    content = (HEADER + f"患者、,0,1,0,1{padding}\n").encode("shift-jis")
+    with pytest.raises(UsageError, match="--encoding"):
+        read_text(content)
+    assert read_text(content, encoding="shift-jis").trajectory_ids.tolist() == ["患者、"]
 
 
 def test_clean_file(read_text):
