@@ -9,48 +9,56 @@ A is GAE's advantage (Schulman 2016). `gae_lambda` 0 gives one-step TD, and 1 th
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.core.agent import Metrics
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition
-from purejaxrl.parts._learning import State, checked_config, finish_update, minimize
-from purejaxrl.parts._policy_gradient import (
-    PolicyGradientConfig,
-    act,
-    first_state,
-    sampled,
-    targets_and_advantages,
-    unroll,
-)
-from purejaxrl.parts._rollouts import checked_rollout
+from purejaxrl import Batch, Spec, Transition, parts
+from purejaxrl.agents import ppo
+from purejaxrl.agents.ppo import act
+from purejaxrl.parts import Key, Metrics, Params, State
 
 __all__ = ["Config", "State", "act", "init", "update"]
 
 
-class Config(PolicyGradientConfig):
+class Config(ppo.PolicyGradientConfig):
     """The settings of A2C."""
 
     normalize_advantages: bool = False
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    return first_state(key, spec, checked_config(spec, config, Config))
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state with the parts "actor" and "critic", under one optimiser.
+    """
+    config = parts.checked_config(spec, config, Config)
+    return State.create(key, spec, config, ppo.networks(spec, config))
 
 
-def _loss(params: PyTree, state: State, batch: Batch) -> tuple[jax.Array, Metrics]:
+def _loss(params: Params, state: State[Config], batch: Batch) -> tuple[jax.Array, Metrics]:
     config = state.config
-    target, advantage = targets_and_advantages(state, batch)
-    policy, _ = unroll("actor", params, state, batch)
-    value, _ = unroll("critic", params, state, batch)
-    policy_loss = -jnp.mean(advantage * policy.log_prob(sampled(state, batch)))
+    target, advantage = ppo.estimate_advantages(state, batch)
+    log_prob, entropy, value = ppo.evaluate_actions(params, state, batch)
+    policy_loss = -jnp.mean(advantage * log_prob)
     value_loss = jnp.mean((target - value) ** 2)
-    entropy = policy.entropy().mean()
+    entropy = entropy.mean()
     loss = policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy
     return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
 
 
 @jax.jit
-def update(state: State, batch: Transition) -> tuple[State, Metrics]:
-    """Take one gradient step on a rollout shaped [time, environments]."""
-    state, metrics = minimize(state, _loss, checked_rollout(state.spec, batch))
-    return finish_update(state), metrics
+def update(state: State[Config], batch: Transition) -> tuple[State[Config], Metrics]:
+    """Take one gradient step on a rollout.
+
+    Args:
+        state: From `init` or the last `update`.
+        batch: [time, environments], with the extras that `act` gave.
+
+    Returns:
+        The next state, and the metrics "loss", "policy_loss", "value_loss" and "entropy".
+    """
+    state, metrics = state.minimize(_loss, parts.checked_rollout(state.spec, batch))
+    return state.finish_update(), metrics

@@ -10,22 +10,16 @@ The network's outputs are not clipped in the loss, so one that has left the rang
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.core.agent import PRIORITY, Metrics, Traits
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.parts import _config
-from purejaxrl.parts._learning import State, checked_config, finish_update, minimize
-from purejaxrl.parts._losses import regression, select
-from purejaxrl.parts._q_learning import act, first_state, greedy_value, q_network
-from purejaxrl.parts._returns import td_target
+from purejaxrl import Batch, Spec, Traits, Transition, parts
+from purejaxrl.agents.dqn import act
+from purejaxrl.parts import Key, Metrics, Observation, Params, State, setting
 
 __all__ = ["Config", "State", "act", "greedy_actions", "init", "loss", "q_values", "update"]
 
 _RANGES = {"negative": (-1.0, 0.0), "positive": (0.0, 1.0), "both": (-1.0, 1.0)}
 
 
-class Config(_config.QConfig):
+class Config(parts.QConfig):
     """The settings of the bounded Q-learner."""
 
     gamma: float = 1.0
@@ -34,57 +28,96 @@ class Config(_config.QConfig):
         "The range: negative [−1, 0], positive [0, 1] or both [−1, 1].",
         choices=tuple(_RANGES),
     )
-    double: bool = _config.double_setting(True)
-    loss: str = _config.loss_setting("huber")
+    double: bool = setting(True, "Choose the next action with the online network.")
+    loss: str = setting("huber", "The loss on a TD error.", choices=("squared", "huber"))
 
     # No n-step view: in a sum of rewards, a good one would hide a bad one from the clip.
     traits = Traits(actions="discrete", priorities=True)
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    config = checked_config(spec, config, Config)
-    return first_state(key, q_network(spec, config), config)
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state whose target network equals its Q-network.
+    """
+    config = parts.checked_config(spec, config, Config)
+    return State.create(key, spec, config, parts.q_network(spec, config), target=True)
 
 
 def _bounded(config: Config, values: jax.Array) -> jax.Array:
     return jnp.clip(values, *_RANGES[config.side])
 
 
-def _loss(params: PyTree, state: State, batch: Batch) -> tuple[jax.Array, Metrics]:
-    config, network = state.config, q_network(state.spec, state.config)
+def _loss(params: Params, state: State[Config], batch: Batch) -> tuple[jax.Array, Metrics]:
+    config, network = state.config, parts.q_network(state.spec, state.config)
     step = batch.replace(reward=_bounded(config, batch.reward)).one_step(config.gamma)
-    next_value = greedy_value(
-        network(state.target_params, step.next_observation),
-        network(state.params, step.next_observation),
-        config.double,
-    )
-    target = _bounded(config, td_target(step, _bounded(config, next_value)))
-    q = select(network(params, batch.observation), batch.action)
-    metrics = {"q": q.mean(), PRIORITY: jnp.abs(target - q)}
-    return batch.mean(regression(target - q, config.loss)), metrics
+    target_values = network(state.target_params, step.next_observation)
+    online_values = network(state.params, step.next_observation)
+    next_value = parts.greedy_value(target_values, online_values, double=config.double)
+    target = _bounded(config, parts.td_target(step, _bounded(config, next_value)))
+    q = parts.gather(network(params, batch.observation), batch.action)
+    return parts.td_loss(batch, q, target, config.loss)
 
 
 @jax.jit
-def update(state: State, batch: Transition) -> tuple[State, Metrics]:
-    """Take one gradient step on a batch."""
-    state, metrics = minimize(state, _loss, checked_batch(state.spec, batch))
-    return finish_update(state), metrics
+def update(state: State[Config], batch: Transition) -> tuple[State[Config], Metrics]:
+    """Take one gradient step.
+
+    Args:
+        state: From `init` or the last `update`.
+        batch: [batch].
+
+    Returns:
+        The next state, and the metrics "loss", "q" and "priority", which is shaped [batch].
+    """
+    state, metrics = state.minimize(_loss, parts.checked_batch(state.spec, batch))
+    return state.finish_update(), metrics
 
 
 @jax.jit
-def loss(state: State, batch: Transition) -> jax.Array:
-    """Return the loss that `update` would report, without updating."""
-    return _loss(state.params, state, checked_batch(state.spec, batch))[0]
+def loss(state: State[Config], batch: Transition) -> jax.Array:
+    """Compute the loss that `update` would report, without updating.
+
+    Args:
+        state: From `init` or `update`.
+        batch: [batch].
+
+    Returns:
+        A scalar.
+    """
+    return _loss(state.params, state, parts.checked_batch(state.spec, batch))[0]
 
 
 @jax.jit
-def q_values(state: State, observation: PyTree) -> jax.Array:
-    """Return the value of every action, clipped to the side's range: [..., actions]."""
-    return _bounded(state.config, q_network(state.spec, state.config)(state.params, observation))
+def q_values(state: State[Config], observation: Observation) -> jax.Array:
+    """Compute the value of every action, clipped to the side's range.
+
+    Args:
+        state: From `init` or `update`.
+        observation: [*batch, ...].
+
+    Returns:
+        [*batch, actions].
+    """
+    values = parts.q_network(state.spec, state.config)(state.params, observation)
+    return _bounded(state.config, values)
 
 
 @jax.jit
-def greedy_actions(state: State, observation: PyTree) -> jax.Array:
-    """Return the best actions. Ties that only the clip makes go to the higher output."""
-    return jnp.argmax(q_network(state.spec, state.config)(state.params, observation), axis=-1)
+def greedy_actions(state: State[Config], observation: Observation) -> jax.Array:
+    """Pick the best actions by the unclipped values, so that clipping makes no ties.
+
+    Args:
+        state: From `init` or `update`.
+        observation: [*batch, ...].
+
+    Returns:
+        Integers, [*batch].
+    """
+    return parts.greedy_action(parts.q_network(state.spec, state.config)(state.params, observation))

@@ -11,19 +11,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from purejaxrl.core.agent import Metrics
-from purejaxrl.core.moments import Moments
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec, action_to_unit
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.parts import _config, _learning, heads
-from purejaxrl.parts._learning import checked_config, finish_update, minimize, new_state
-from purejaxrl.parts._networks import Network, vector_network
+from purejaxrl import Batch, Spec, Transition, parts
+from purejaxrl.parts import Key, Metrics, Params, setting
 
 __all__ = ["Config", "State", "init", "intrinsic_reward", "update"]
 
 
-class Config(_config.LearningConfig):
+class Config(parts.LearningConfig):
     """The settings of the curiosity module."""
 
     scale: float = setting(0.01, "η, the weight of the intrinsic reward.", low=0)
@@ -32,56 +26,69 @@ class Config(_config.LearningConfig):
     normalize: bool = setting(True, "Divide L_forward by its running deviation before η.")
 
 
-class State(_learning.State):
-    """An agent's state, and the running moments of the forward model's error."""
+class State(parts.State[Config]):
+    """A `parts.State`, and in `surprise` the running moments of the forward model's error."""
 
-    surprise: Moments
+    surprise: parts.Moments
 
 
-def _networks(spec: Spec, config: Config) -> dict[str, Network]:
-    size, actions = config.features, spec.num_actions or spec.action_shape[0]
+def _networks(spec: Spec, config: Config) -> dict[str, parts.Network]:
     return {
-        "encoder": Network(spec, config.network, heads.Linear(size)),
-        "forward": vector_network(size + actions, size),
-        "inverse": vector_network(2 * size, actions),
+        "encoder": parts.Network(spec, config.network, parts.LinearHead(config.features)),
+        "forward": parts.Network.mlp(config.features + spec.action_size, config.features),
+        "inverse": parts.Network.mlp(2 * config.features, spec.action_size),
     }
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    config = checked_config(spec, config, Config)
-    networks = _networks(spec, config)
-    key, *keys = jax.random.split(key, 1 + len(networks))
-    params = {name: networks[name].init(one) for name, one in zip(networks, keys, strict=True)}
-    return State(**vars(new_state(key, spec, config, params)), surprise=Moments.create())
+def init(key: Key, spec: Spec, config: Config | None = None) -> State:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state with the parts "encoder", "forward" and "inverse", and an empty `surprise`.
+    """
+    config = parts.checked_config(spec, config, Config)
+    return State.create(key, spec, config, _networks(spec, config), surprise=parts.Moments.create())
 
 
-def _errors(params: PyTree, state: State, batch: Batch) -> tuple[jax.Array, jax.Array]:
+def _errors(params: Params, state: State, batch: Batch) -> tuple[jax.Array, jax.Array]:
     """Return L_inverse and L_forward for each transition."""
     spec, networks = state.spec, _networks(state.spec, state.config)
     now = networks["encoder"](params["encoder"], batch.observation)
     later = networks["encoder"](params["encoder"], batch.next_observation)
-    guess = networks["inverse"](params["inverse"], jnp.concatenate([now, later], axis=-1))
-    if spec.num_actions:
-        action = jax.nn.one_hot(batch.action, spec.num_actions, dtype=jnp.float32)
-        inverse = optax.softmax_cross_entropy(guess, action)
+    inferred = networks["inverse"](params["inverse"], jnp.concatenate([now, later], axis=-1))
+    if spec.is_discrete:
+        action = jax.nn.one_hot(batch.action, spec.action_size, dtype=jnp.float32)
+        inverse = optax.softmax_cross_entropy(inferred, action)
     else:
-        action = action_to_unit(spec, batch.action)
-        inverse = jnp.sum((guess - action) ** 2, axis=-1)
+        action = spec.normalize_action(batch.action)
+        inverse = jnp.sum((inferred - action) ** 2, axis=-1)
     now, later = jax.lax.stop_gradient((now, later))
     predicted = networks["forward"](params["forward"], jnp.concatenate([now, action], axis=-1))
     return inverse, 0.5 * jnp.sum((predicted - later) ** 2, axis=-1)
 
 
 def _checked(state: State, batch: Transition) -> Batch:
-    return checked_batch(state.spec, batch, over_time=jnp.ndim(getattr(batch, "reward", 0)) == 2)
+    over_time = isinstance(batch, Transition) and jnp.ndim(batch.reward) == 2
+    return parts.checked_batch(state.spec, batch, over_time=over_time)
 
 
 @jax.jit
 def intrinsic_reward(state: State, transitions: Transition) -> tuple[State, jax.Array]:
-    """Return the reward of fresh transitions, and the state with its running deviation updated.
+    """Compute the intrinsic reward of fresh transitions.
 
     Add it to their reward once, before they are stored, so that n-step sums include it.
+
+    Args:
+        state: From `init`, `update` or the last call.
+        transitions: [batch] or [time, environments].
+
+    Returns:
+        The state with its running deviation updated, and rewards shaped like the transitions'.
     """
     _, surprise = _errors(state.params, state, _checked(state, transitions))
     if state.config.normalize:
@@ -90,7 +97,7 @@ def intrinsic_reward(state: State, transitions: Transition) -> tuple[State, jax.
     return state, state.config.scale * surprise
 
 
-def _loss(params: PyTree, state: State, batch: Batch) -> tuple[jax.Array, Metrics]:
+def _loss(params: Params, state: State, batch: Batch) -> tuple[jax.Array, Metrics]:
     inverse, forward = map(batch.mean, _errors(params, state, batch))
     beta = state.config.forward_weight
     return (1 - beta) * inverse + beta * forward, {"inverse_loss": inverse, "forward_loss": forward}
@@ -98,6 +105,14 @@ def _loss(params: PyTree, state: State, batch: Batch) -> tuple[jax.Array, Metric
 
 @jax.jit
 def update(state: State, batch: Transition) -> tuple[State, Metrics]:
-    """Take one gradient step on a batch or a rollout, always from its one-step view."""
-    state, metrics = minimize(state, _loss, _checked(state, batch))
-    return finish_update(state), metrics
+    """Take one gradient step.
+
+    Args:
+        state: From `init` or the last `update`.
+        batch: [batch] or [time, environments]. Only its one-step view is read.
+
+    Returns:
+        The next state, and the metrics "loss", "inverse_loss" and "forward_loss".
+    """
+    state, metrics = state.minimize(_loss, _checked(state, batch))
+    return state.finish_update(), metrics

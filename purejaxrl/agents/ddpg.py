@@ -3,12 +3,10 @@
 y = r + g·Q̄(s′, μ̄(s′))
 """
 
-import jax
-
+from purejaxrl import Spec, parts
 from purejaxrl.agents import td3
-from purejaxrl.agents.td3 import State, act, update
-from purejaxrl.core.spec import Spec
-from purejaxrl.parts._learning import checked_config
+from purejaxrl.agents.td3 import act, update
+from purejaxrl.parts import Key, State
 
 __all__ = ["Config", "State", "act", "init", "update"]
 
@@ -22,6 +20,15 @@ class Config(td3.Config):
     target_noise: float = 0.0
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    return td3.init(key, spec, checked_config(spec, config, Config))
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state for `td3`'s `act` and `update`.
+    """
+    return td3.init(key, spec, parts.checked_config(spec, config, Config))

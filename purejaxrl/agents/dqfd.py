@@ -8,26 +8,20 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from purejaxrl.core.agent import PRIORITY, Metrics, Traits
-from purejaxrl.core.errors import UsageError
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.parts import _config
-from purejaxrl.parts._learning import State, checked_config, finish_update, minimize
-from purejaxrl.parts._losses import select
-from purejaxrl.parts._q_learning import act, first_state, greedy_target, q_network
+from purejaxrl import Batch, Spec, Traits, Transition, UsageError, parts
+from purejaxrl.agents.dqn import act, greedy_target
+from purejaxrl.parts import Key, Metrics, Params, State, setting
 
 __all__ = ["Config", "State", "act", "init", "update"]
 
 
-class Config(_config.QConfig):
+class Config(parts.QConfig):
     """The settings of DQfD."""
 
     dueling: bool = True
     epsilon_start: float = 0.01
     epsilon_end: float = 0.01
-    double: bool = _config.double_setting(True)
+    double: bool = setting(True, "Choose the next action with the online network.")
     margin: float = setting(0.8, "m, by which the expert's action must lead.", low=0)
     n_step_weight: float = setting(1.0, "λ₁, on the n-step loss.", low=0)
     margin_weight: float = setting(1.0, "λ₂, on the margin loss.", low=0)
@@ -36,39 +30,59 @@ class Config(_config.QConfig):
     traits = Traits(actions="discrete", n_step=True, priorities=True, demonstrations=True)
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    config = checked_config(spec, config, Config)
-    return first_state(key, q_network(spec, config), config)
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state whose target network equals its Q-network.
+    """
+    config = parts.checked_config(spec, config, Config)
+    return State.create(key, spec, config, parts.q_network(spec, config), target=True)
 
 
-def _loss(params: PyTree, state: State, batch: Batch) -> tuple[jax.Array, Metrics]:
+def _loss(params: Params, state: State[Config], batch: Batch) -> tuple[jax.Array, Metrics]:
     config = state.config
     if batch.is_demo is None:
         raise UsageError("dqfd needs batch.is_demo: create the buffer with demos=, or set it.")
-    values = q_network(state.spec, config)(params, batch.observation)
-    q = select(values, batch.action)
-    one_step_error = greedy_target(state, batch.one_step(config.gamma), config.double) - q
-    n_step_error = greedy_target(state, batch.lookahead(config.gamma), config.double) - q
+    values = parts.q_network(state.spec, config)(params, batch.observation)
+    q = parts.gather(values, batch.action)
+    one_step_error = greedy_target(state, batch.one_step(config.gamma), double=config.double) - q
+    n_step_error = greedy_target(state, batch.lookahead(config.gamma), double=config.double) - q
     margins = config.margin * (1 - jax.nn.one_hot(batch.action, values.shape[-1]))
-    shortfall = jnp.max(values + margins, axis=-1) - q
-    terms = {
+    margin_losses = jnp.max(values + margins, axis=-1) - q
+    metrics = {
         "one_step_loss": batch.mean(optax.huber_loss(one_step_error)),
         "n_step_loss": batch.mean(optax.huber_loss(n_step_error)),
-        "margin_loss": batch.mean(jnp.where(batch.is_demo, shortfall, 0.0)),
+        "margin_loss": batch.mean(jnp.where(batch.is_demo, margin_losses, 0.0)),
+        "q": q.mean(),
+        "demo_share": jnp.mean(batch.is_demo, dtype=jnp.float32),
+        "priority": jnp.abs(one_step_error),
     }
     loss = (
-        terms["one_step_loss"]
-        + config.n_step_weight * terms["n_step_loss"]
-        + config.margin_weight * terms["margin_loss"]
-        + config.l2_weight * sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(params))
+        metrics["one_step_loss"]
+        + config.n_step_weight * metrics["n_step_loss"]
+        + config.margin_weight * metrics["margin_loss"]
+        + config.l2_weight * optax.tree.norm(params, squared=True)
     )
-    shares = {"q": q.mean(), "demo_share": jnp.mean(batch.is_demo, dtype=jnp.float32)}
-    return loss, terms | shares | {PRIORITY: jnp.abs(one_step_error)}
+    return loss, metrics
 
 
 @jax.jit
-def update(state: State, batch: Transition) -> tuple[State, Metrics]:
-    """Take one gradient step on a batch that says which rows are demonstrations."""
-    state, metrics = minimize(state, _loss, checked_batch(state.spec, batch))
-    return finish_update(state), metrics
+def update(state: State[Config], batch: Transition) -> tuple[State[Config], Metrics]:
+    """Take one gradient step.
+
+    Args:
+        state: From `init` or the last `update`.
+        batch: A `Batch`, [batch], whose `is_demo` marks the demonstrations.
+
+    Returns:
+        The next state, and the metrics "loss", its first three terms, "q", "demo_share" and
+        "priority", which is shaped [batch].
+    """
+    state, metrics = state.minimize(_loss, parts.checked_batch(state.spec, batch))
+    return state.finish_update(), metrics

@@ -8,29 +8,17 @@ With `recurrent` it replays sequences from their stored carries (Kapturowski 201
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.core.agent import PRIORITY, Metrics, Traits
-from purejaxrl.core.errors import UsageError
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.core.trees import reset_where, take
-from purejaxrl.parts import _config
-from purejaxrl.parts._acting import first_carry
-from purejaxrl.parts._learning import State, checked_config, epsilon, finish_update, minimize
-from purejaxrl.parts._losses import regression, select
-from purejaxrl.parts._q_learning import act, first_state, greedy_target, greedy_value, q_network
-from purejaxrl.parts._returns import td_target
+from purejaxrl import Batch, Lookahead, Spec, Traits, Transition, UsageError, parts
+from purejaxrl.parts import Carry, Decision, Key, Metrics, Observation, Params, State, setting
 
-__all__ = ["Config", "State", "act", "init", "update"]
+__all__ = ["Config", "State", "act", "greedy_target", "init", "update"]
 
 
-class Config(_config.QConfig):
+class Config(parts.RecurrentConfig, parts.QConfig):
     """The settings of DQN."""
 
-    double: bool = _config.double_setting(True)
-    loss: str = _config.loss_setting()
-    recurrent: bool = _config.recurrent_setting()
-    carry_size: int = _config.carry_size_setting()
+    double: bool = setting(True, "Choose the next action with the online network.")
+    loss: str = setting("squared", "The loss on a TD error.", choices=("squared", "huber"))
     burn_in: int = setting(
         0,
         "First steps of a sequence that only refresh the carry.",
@@ -40,63 +28,123 @@ class Config(_config.QConfig):
 
     @property
     def traits(self) -> Traits:
+        """A recurrent agent replays sequences."""
         return Traits(actions="discrete", sequences=self.recurrent, n_step=True, priorities=True)
 
     def check_batch(self, shape: tuple[int, ...]) -> None:
+        """Refuse sequences, of `shape` (time, batch), that the burn-in would use up."""
         if self.recurrent and self.burn_in >= shape[0]:
             raise UsageError(
                 f"agent.burn_in ({self.burn_in}) must be below memory.sequence_length ({shape[0]})."
             )
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    config = checked_config(spec, config, Config)
-    return first_state(key, q_network(spec, config), config)
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state whose target network equals its Q-network.
+    """
+    config = parts.checked_config(spec, config, Config)
+    return State.create(key, spec, config, parts.q_network(spec, config), target=True)
 
 
-def _td_loss(
-    state: State, batch: Batch, values: jax.Array, target: jax.Array
-) -> tuple[jax.Array, Metrics]:
-    q = select(values, batch.action)
-    loss = batch.mean(regression(target - q, state.config.loss))
-    return loss, {"q": q.mean(), PRIORITY: jnp.abs(target - q)}
+@parts.jit_act
+def act(
+    state: State[parts.EpsilonGreedyConfig],
+    observation: Observation,
+    key: Key,
+    carry: Carry = None,
+    *,
+    explore: bool = True,
+) -> Decision:
+    """Pick actions ε-greedily. It serves any agent whose parameters are a `parts.q_network`'s.
+
+    Args:
+        state: From `init` or `update`.
+        observation: [batch, ...].
+        key: For exploration.
+        carry: If recurrent, [batch, carry_size]. None starts new episodes.
+        explore: False gives the actions by which the agent is scored.
+
+    Returns:
+        The actions, int32 [batch], the next carry, and the extras. If recurrent, these hold the
+        "carry" that this step began with.
+    """
+    network = parts.q_network(state.spec, state.config)
+    if carry is None:
+        carry = network.initial_carry(len(jax.tree.leaves(observation)[0]))
+    values, next_carry = network.step(state.params, observation, carry)
+    action = parts.epsilon_greedy(state, values, key, explore=explore)
+    return action, next_carry, {"carry": carry} if network.carry_size else {}
 
 
-def _loss(params: PyTree, state: State, batch: Batch) -> tuple[jax.Array, Metrics]:
+def greedy_target(state: State[parts.QConfig], ahead: Lookahead, *, double: bool) -> jax.Array:
+    """Return the target y of a feed-forward Q-network.
+
+    Args:
+        state: Has the online and the target network.
+        ahead: From `Batch.lookahead` or `Batch.one_step`, [batch].
+        double: Let the online network choose the next action.
+
+    Returns:
+        [batch], as a constant of the loss.
+    """
+    network = parts.q_network(state.spec, state.config)
+    target_values = network(state.target_params, ahead.next_observation)
+    online_values = network(state.params, ahead.next_observation)
+    return parts.td_target(ahead, parts.greedy_value(target_values, online_values, double=double))
+
+
+def _loss(params: Params, state: State[Config], batch: Batch) -> tuple[jax.Array, Metrics]:
     config = state.config
-    target = greedy_target(state, batch.lookahead(config.gamma), config.double)
-    return _td_loss(state, batch, q_network(state.spec, config)(params, batch.observation), target)
+    target = greedy_target(state, batch.lookahead(config.gamma), double=config.double)
+    values = parts.q_network(state.spec, config)(params, batch.observation)
+    return parts.td_loss(batch, parts.gather(values, batch.action), target, config.loss)
 
 
-def _sequence_loss(params: PyTree, state: State, sequences: Batch) -> tuple[jax.Array, Metrics]:
-    config, network = state.config, q_network(state.spec, state.config)
-    burn_in, batch = (
-        take(sequences, part) for part in (slice(config.burn_in), slice(config.burn_in, None))
-    )
+def _sequence_loss(params: Params, state: State[Config], steps: Batch) -> tuple[jax.Array, Metrics]:
+    config, network = state.config, parts.q_network(state.spec, state.config)
+    burn_in = jax.tree.map(lambda x: x[: config.burn_in], steps)
+    batch = jax.tree.map(lambda x: x[config.burn_in :], steps)
 
-    def unroll(params: PyTree) -> tuple[jax.Array, jax.Array]:
-        carry = first_carry(config, sequences)
+    def unroll(params: Params) -> tuple[jax.Array, jax.Array]:
+        carry = config.first_carry(steps)
         if config.burn_in:
             _, carries = network.unroll(params, burn_in.observation, carry, burn_in.done)
-            carry = jax.lax.stop_gradient(reset_where(burn_in.done[-1], carries[-1]))
+            carry = jax.lax.stop_gradient(jnp.where(burn_in.done[-1, :, None], 0.0, carries[-1]))
         values, carries = network.unroll(params, batch.observation, carry, batch.done)
         return values, network.step(params, batch.next_observation, carries)[0]
 
-    values, next_values = unroll(params)
-    next_value = greedy_value(unroll(state.target_params)[1], next_values, config.double)
+    values, online_values = unroll(params)
+    _, target_values = unroll(state.target_params)
+    next_value = parts.greedy_value(target_values, online_values, double=config.double)
     ahead = batch.lookahead(config.gamma)
     # A window of k steps from t bootstraps from the next observation of step t + k − 1.
     last = jnp.arange(len(next_value))[:, None] + ahead.steps - 1
-    target = td_target(ahead, jnp.take_along_axis(next_value, last, axis=0))
-    return _td_loss(state, batch, values, target)
+    target = parts.td_target(ahead, jnp.take_along_axis(next_value, last, axis=0))
+    return parts.td_loss(batch, parts.gather(values, batch.action), target, config.loss)
 
 
 @jax.jit
-def update(state: State, batch: Transition) -> tuple[State, Metrics]:
-    """Take one gradient step on a batch, shaped [time, batch] if recurrent."""
+def update(state: State[Config], batch: Transition) -> tuple[State[Config], Metrics]:
+    """Take one gradient step.
+
+    Args:
+        state: From `init` or the last `update`.
+        batch: [batch], or if recurrent [time, batch] with the extras that `act` gave.
+
+    Returns:
+        The next state, and the metrics "loss", "q", "epsilon" and "priority". The last has a value
+        for each sample after the burn-in.
+    """
     config = state.config
-    batch = checked_batch(state.spec, batch, over_time=config.recurrent)
+    batch = parts.checked_batch(state.spec, batch, over_time=config.recurrent)
     config.check_batch(batch.reward.shape)
-    state, metrics = minimize(state, _sequence_loss if config.recurrent else _loss, batch)
-    return finish_update(state), metrics | {"epsilon": epsilon(state)}
+    state, metrics = state.minimize(_sequence_loss if config.recurrent else _loss, batch)
+    return state.finish_update(), metrics | {"epsilon": parts.epsilon(state)}

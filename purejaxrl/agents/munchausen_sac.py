@@ -1,11 +1,9 @@
 """Munchausen SAC: `sac` with 0.9·clip(α ln π(a|s), −1, 0) added to the reward (Vieillard 2020)."""
 
-import jax
-
+from purejaxrl import Spec, parts
 from purejaxrl.agents import sac
-from purejaxrl.agents.sac import State, act, update
-from purejaxrl.core.spec import Spec
-from purejaxrl.parts._learning import checked_config
+from purejaxrl.agents.sac import act, update
+from purejaxrl.parts import Key, State
 
 __all__ = ["Config", "State", "act", "init", "update"]
 
@@ -16,6 +14,15 @@ class Config(sac.Config):
     munchausen: bool = True
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    return sac.init(key, spec, checked_config(spec, config, Config))
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state for `sac`'s `act` and `update`.
+    """
+    return sac.init(key, spec, parts.checked_config(spec, config, Config))

@@ -5,56 +5,185 @@
 Targets G and advantages A are fixed once per rollout. The value loss is not clipped.
 """
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.core.agent import Metrics
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition
-from purejaxrl.parts._acting import stored
-from purejaxrl.parts._learning import State, checked_config, finish_update
-from purejaxrl.parts._policy_gradient import (
-    PolicyGradientConfig,
-    act,
-    first_state,
-    sampled,
-    targets_and_advantages,
-    unroll,
-)
-from purejaxrl.parts._rollouts import check_minibatches, checked_rollout, run_epochs
+from purejaxrl import Batch, Spec, Torso, Traits, Transition, parts
+from purejaxrl.parts import Carry, Decision, Key, Metrics, Observation, Params, State, setting
 
-__all__ = ["Config", "State", "act", "init", "update"]
+__all__ = [
+    "Config",
+    "PolicyGradientConfig",
+    "State",
+    "act",
+    "estimate_advantages",
+    "evaluate_actions",
+    "init",
+    "networks",
+    "update",
+]
 
 
-class Config(PolicyGradientConfig):
+class PolicyGradientConfig(parts.RecurrentConfig, parts.AgentConfig):
+    """The settings that PPO shares with A2C."""
+
+    network: nn.Module = Torso(activation="tanh")
+    max_grad_norm: float = 0.5
+    optimizer_epsilon: float = 1e-5
+    gae_lambda: float = setting(
+        0.95, "λ: 0 is the one-step target, 1 the n-step return.", low=0, high=1
+    )
+    n_step: int | None = setting(
+        None, "The most steps in a return. auto: to the end of the rollout.", low=1
+    )
+    value_weight: float = setting(0.5, "The weight of the critic's squared error.", low=0)
+    entropy_weight: float = setting(0.01, "The weight of the entropy bonus.", low=0)
+    normalize_advantages: bool = setting(True, "Standardise the advantages of each rollout.")
+
+    traits = Traits(actions="any", on_policy=True)
+
+
+class Config(parts.MinibatchConfig, PolicyGradientConfig):
     """The settings of PPO."""
 
     clip: float = setting(0.2, "ε, how far the ratio may move.", above=0)
-    epochs: int = setting(4, "Passes over each rollout.", low=1)
-    minibatches: int = setting(4, "Gradient steps in each pass.", low=1)
-
-    def check_batch(self, shape: tuple[int, ...]) -> None:
-        check_minibatches(self, *shape)
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    return first_state(key, spec, checked_config(spec, config, Config))
+def networks(spec: Spec, config: PolicyGradientConfig) -> dict[str, parts.Network]:
+    """Build the actor and the critic, which share no parameters.
+
+    Args:
+        spec: The task.
+        config: Gives the torso and the size of the GRU.
+
+    Returns:
+        "actor", whose output is a distribution, and "critic", whose output is V(s).
+    """
+    return {
+        "actor": parts.Network(spec, config.network, parts.PolicyHead(spec), config.gru_size),
+        "critic": parts.Network(spec, config.network, parts.LinearHead(), config.gru_size),
+    }
+
+
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state with the parts "actor" and "critic", under one optimiser.
+    """
+    config = parts.checked_config(spec, config, Config)
+    return State.create(key, spec, config, networks(spec, config))
+
+
+@parts.jit_act
+def act(
+    state: State[PolicyGradientConfig],
+    observation: Observation,
+    key: Key,
+    carry: Carry = None,
+    *,
+    explore: bool = True,
+) -> Decision:
+    """Sample the policy, or when not exploring take its mode.
+
+    Args:
+        state: From `init` or `update`.
+        observation: [batch, ...].
+        key: For exploration.
+        carry: A dict with each network's carry. None starts new episodes.
+        explore: False gives the actions by which the agent is scored.
+
+    Returns:
+        The actions, [batch, *action_shape], the next carry, and the extras: "log_prob"; for
+        continuous actions the "sample" from before it was clipped to the bounds; and if recurrent
+        the "carry" that this step began with.
+    """
+    spec, nets = state.spec, networks(state.spec, state.config)
+    if carry is None:
+        carry = dict.fromkeys(
+            nets, nets["actor"].initial_carry(len(jax.tree.leaves(observation)[0]))
+        )
+    policy, actor_carry = nets["actor"].step(state.params["actor"], observation, carry["actor"])
+    # The critic only moves its carry on, so without a GRU it is never computed.
+    _, critic_carry = nets["critic"].step(state.params["critic"], observation, carry["critic"])
+    sample = policy.sample(key) if explore else policy.mode()
+    extras = {"log_prob": policy.log_prob(sample)}
+    if state.config.recurrent:
+        extras["carry"] = carry
+    if not spec.is_discrete:
+        extras["sample"] = sample
+    return spec.denormalize_action(sample), {"actor": actor_carry, "critic": critic_carry}, extras
+
+
+def _unroll(part: str, params: Params, state: State[PolicyGradientConfig], batch: Batch) -> tuple:
+    carry = state.config.first_carry(batch)
+    network = networks(state.spec, state.config)[part]
+    return network.unroll(params[part], batch.observation, carry and carry[part], batch.done)
+
+
+def estimate_advantages(
+    state: State[PolicyGradientConfig], batch: Batch
+) -> tuple[jax.Array, jax.Array]:
+    """Compute the critic's targets and the generalised advantages (Schulman 2016).
+
+    Args:
+        state: Gives the critic and the settings.
+        batch: A rollout, [time, environments].
+
+    Returns:
+        The λ-returns G, and the advantages G − V(s), standardised if the config says so. Both are
+        shaped [time, environments].
+    """
+    config, critic = state.config, networks(state.spec, state.config)["critic"]
+    value, carries = _unroll("critic", state.params, state, batch)
+    next_value, _ = critic.step(state.params["critic"], batch.next_observation, carries)
+    step = batch.one_step(config.gamma)
+    target = parts.lambda_returns(
+        step, next_value, batch.done, trace_lambda=config.gae_lambda, n_step=config.n_step
+    )
+    advantage = target - value
+    if config.normalize_advantages and advantage.size > 1:
+        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+    return target, advantage
+
+
+def evaluate_actions(
+    params: Params, state: State[PolicyGradientConfig], batch: Batch
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Run the actor and the critic over steps that were taken.
+
+    Args:
+        params: Those of both networks, as a loss receives them.
+        state: Gives the task and the settings.
+        batch: [time, batch], with the extras that `act` gave.
+
+    Returns:
+        ln π(a|s), the policy's entropy and V(s), each [time, batch].
+    """
+    policy, _ = _unroll("actor", params, state, batch)
+    value, _ = _unroll("critic", params, state, batch)
+    # A clipped action does not have the policy's density; the sample behind it does.
+    sample = batch.action if state.spec.is_discrete else batch.extra("sample", batch.action.shape)
+    return policy.log_prob(sample), policy.entropy(), value
 
 
 def _loss(
-    params: PyTree, state: State, data: tuple[Batch, jax.Array, jax.Array]
+    params: Params, state: State[Config], minibatch: tuple[Batch, jax.Array, jax.Array]
 ) -> tuple[jax.Array, Metrics]:
-    config, (batch, target, advantage) = state.config, data
-    policy, _ = unroll("actor", params, state, batch)
-    value, _ = unroll("critic", params, state, batch)
-    log_ratio = policy.log_prob(sampled(state, batch)) - stored(batch, "log_prob", batch.reward)
+    config, (batch, target, advantage) = state.config, minibatch
+    log_prob, entropy, value = evaluate_actions(params, state, batch)
+    log_ratio = log_prob - batch.extra("log_prob", log_prob.shape)
     ratio = jnp.exp(log_ratio)
     clipped = jnp.clip(ratio, 1 - config.clip, 1 + config.clip)
     policy_loss = -jnp.minimum(ratio * advantage, clipped * advantage).mean()
     value_loss = jnp.mean((target - value) ** 2)
-    entropy = policy.entropy().mean()
+    entropy = entropy.mean()
     loss = policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy
     return loss, {
         "policy_loss": policy_loss,
@@ -66,8 +195,19 @@ def _loss(
 
 
 @jax.jit
-def update(state: State, batch: Transition) -> tuple[State, Metrics]:
-    """Learn from a rollout shaped [time, environments], over epochs of minibatches."""
-    batch = checked_rollout(state.spec, batch)
-    state, metrics = run_epochs(state, _loss, (batch, *targets_and_advantages(state, batch)))
-    return finish_update(state), metrics
+def update(state: State[Config], batch: Transition) -> tuple[State[Config], Metrics]:
+    """Learn from a rollout, over epochs of minibatches.
+
+    Args:
+        state: From `init` or the last `update`.
+        batch: [time, environments], with the extras that `act` gave.
+
+    Returns:
+        The next state, and the metrics "loss", "policy_loss", "value_loss", "entropy", "approx_kl"
+        and "clipped_share", each averaged over the minibatches.
+    """
+    batch = parts.checked_rollout(state.spec, batch)
+    state, metrics = parts.minimize_epochs(
+        state, _loss, (batch, *estimate_advantages(state, batch))
+    )
+    return state.finish_update(), metrics

@@ -10,72 +10,75 @@ import flax.linen as nn
 import jax
 import optax
 
-from purejaxrl.core.agent import Metrics, Traits
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition
-from purejaxrl.networks.torso import Torso
-from purejaxrl.parts import _config
-from purejaxrl.parts._acting import first_carry
-from purejaxrl.parts._learning import State, checked_config, epsilon, finish_update
-from purejaxrl.parts._losses import select
-from purejaxrl.parts._q_learning import act, first_state, q_network
-from purejaxrl.parts._returns import lambda_returns
-from purejaxrl.parts._rollouts import check_minibatches, checked_rollout, run_epochs
+from purejaxrl import Batch, Spec, Torso, Traits, Transition, parts
+from purejaxrl.agents.dqn import act
+from purejaxrl.parts import Key, Metrics, Params, State, setting
 
 __all__ = ["Config", "State", "act", "init", "update"]
 
 
-class Config(_config.GreedyConfig):
+class Config(parts.MinibatchConfig, parts.EpsilonGreedyConfig):
     """The settings of PQN."""
 
     network: nn.Module = Torso(layer_norm=True)
-    trace_lambda: float = _config.lambda_setting(0.65)
-    n_step: int | None = _config.n_step_setting()
-    epochs: int = setting(2, "Passes over each rollout.", low=1)
-    minibatches: int = setting(4, "Gradient steps in each pass.", low=1)
-    recurrent: bool = _config.recurrent_setting()
-    carry_size: int = _config.carry_size_setting()
+    epochs: int = 2
+    trace_lambda: float = setting(
+        0.65, "λ: 0 is the one-step target, 1 the n-step return.", low=0, high=1
+    )
+    n_step: int | None = setting(
+        None, "The most steps in a return. auto: to the end of the rollout.", low=1
+    )
 
     traits = Traits(actions="discrete", on_policy=True)
 
-    def check_batch(self, shape: tuple[int, ...]) -> None:
-        check_minibatches(self, *shape)
+
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state with a Q-network and no target network.
+    """
+    config = parts.checked_config(spec, config, Config)
+    return State.create(key, spec, config, parts.q_network(spec, config))
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    config = checked_config(spec, config, Config)
-    return first_state(key, q_network(spec, config), config, target=False)
-
-
-def _unroll(params: PyTree, state: State, batch: Batch) -> tuple[jax.Array, PyTree]:
-    carry = first_carry(state.config, batch)
-    return q_network(state.spec, state.config).unroll(params, batch.observation, carry, batch.done)
-
-
-def _targets(state: State, batch: Batch) -> jax.Array:
-    config, network = state.config, q_network(state.spec, state.config)
-    _, carries = _unroll(state.params, state, batch)
-    next_values, _ = network.step(state.params, batch.next_observation, carries)
-    return lambda_returns(
-        batch.one_step(config.gamma),
-        next_values.max(axis=-1),
-        batch.done,
-        trace_lambda=config.trace_lambda,
-        n_step=config.n_step,
+def _targets(state: State[Config], batch: Batch) -> jax.Array:
+    config, network = state.config, parts.q_network(state.spec, state.config)
+    carry = config.first_carry(batch)
+    _, carries = network.unroll(state.params, batch.observation, carry, batch.done)
+    next_value = network.step(state.params, batch.next_observation, carries)[0].max(axis=-1)
+    step = batch.one_step(config.gamma)
+    return parts.lambda_returns(
+        step, next_value, batch.done, trace_lambda=config.trace_lambda, n_step=config.n_step
     )
 
 
-def _loss(params: PyTree, state: State, data: tuple[Batch, jax.Array]) -> tuple[jax.Array, Metrics]:
-    batch, target = data
-    q = select(_unroll(params, state, batch)[0], batch.action)
+def _loss(
+    params: Params, state: State[Config], minibatch: tuple[Batch, jax.Array]
+) -> tuple[jax.Array, Metrics]:
+    (batch, target), network = minibatch, parts.q_network(state.spec, state.config)
+    carry = state.config.first_carry(batch)
+    values, _ = network.unroll(params, batch.observation, carry, batch.done)
+    q = parts.gather(values, batch.action)
     return optax.l2_loss(target - q).mean(), {"q": q.mean()}
 
 
 @jax.jit
-def update(state: State, batch: Transition) -> tuple[State, Metrics]:
-    """Fix the targets of a rollout, shaped [time, environments], and fit them over epochs."""
-    batch = checked_rollout(state.spec, batch)
-    state, metrics = run_epochs(state, _loss, (batch, _targets(state, batch)))
-    return finish_update(state), metrics | {"epsilon": epsilon(state)}
+def update(state: State[Config], batch: Transition) -> tuple[State[Config], Metrics]:
+    """Fix the targets of a rollout, and fit them over epochs of minibatches.
+
+    Args:
+        state: From `init` or the last `update`.
+        batch: [time, environments], with the extras that `act` gave.
+
+    Returns:
+        The next state, and the metrics "loss", "q" and "epsilon".
+    """
+    batch = parts.checked_rollout(state.spec, batch)
+    state, metrics = parts.minimize_epochs(state, _loss, (batch, _targets(state, batch)))
+    return state.finish_update(), metrics | {"epsilon": parts.epsilon(state)}

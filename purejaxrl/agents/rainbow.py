@@ -3,12 +3,10 @@
 Prioritized replay and 3-step returns belong to the memory; its presets turn them on.
 """
 
-import jax
-
+from purejaxrl import Spec, parts
 from purejaxrl.agents import c51
-from purejaxrl.agents.c51 import State, act, update
-from purejaxrl.core.spec import Spec
-from purejaxrl.parts._learning import checked_config
+from purejaxrl.agents.c51 import act, update
+from purejaxrl.parts import Key, State
 
 __all__ = ["Config", "State", "act", "init", "update"]
 
@@ -23,6 +21,15 @@ class Config(c51.Config):
     epsilon_end: float = 0.0
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    return c51.init(key, spec, checked_config(spec, config, Config))
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state for `c51`'s `act` and `update`.
+    """
+    return c51.init(key, spec, parts.checked_config(spec, config, Config))

@@ -6,65 +6,243 @@
 [−1, 1]. An n-step target leaves out the log-policy terms of the steps in between.
 """
 
+from collections.abc import Callable
+
 import jax
+import jax.numpy as jnp
 
-from purejaxrl.core.agent import Metrics
-from purejaxrl.core.spec import PyTree, Spec, action_to_unit
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.parts import _config, heads
-from purejaxrl.parts._critics import critic_regression, temperature
-from purejaxrl.parts._learning import State, checked_config, finish_update, minimize
-from purejaxrl.parts._networks import Critics
-from purejaxrl.parts._returns import td_target
-from purejaxrl.parts._soft_policy import (
-    SoftPolicyConfig,
-    act,
-    draw_noise,
-    first_state,
-    improve_actor,
-    soft_lookahead,
-    soft_metrics,
-)
+from purejaxrl import Batch, Lookahead, Spec, Traits, Transition, parts
+from purejaxrl.parts import Carry, Decision, Key, Metrics, Observation, Params, State, setting
 
-__all__ = ["Config", "State", "act", "init", "update"]
+__all__ = [
+    "Config",
+    "SoftActorConfig",
+    "State",
+    "TemperatureConfig",
+    "act",
+    "actor_loss",
+    "create_state",
+    "init",
+    "soft_lookahead",
+    "temperature",
+    "update",
+    "update_actor",
+]
 
 
-class Config(SoftPolicyConfig):
+class TemperatureConfig(parts.ActorCriticConfig):
+    """The settings that every kind of SAC has, the discrete one too."""
+
+    temperature: float = setting(0.2, "α at the start: the weight of the entropy.", above=0)
+    temperature_learning_rate: float | None = setting(
+        None, "0 keeps α fixed. auto: the same as learning_rate.", low=0
+    )
+
+
+class SoftActorConfig(TemperatureConfig):
+    """The settings of continuous SAC that do not depend on the form of its critics."""
+
+    target_entropy: float | None = setting(None, "In nats, on [−1, 1]. auto: −dim(A).")
+    munchausen: bool = setting(False, "Add the scaled log-policy to the reward.")
+    munchausen_scale: float = setting(0.9, "Its weight.", low=0, high=1, needs=("munchausen", True))
+    munchausen_floor: float = setting(
+        -1.0, "The clip on α ln π.", high=0, infinite=True, needs=("munchausen", True)
+    )
+
+    traits = Traits(actions="continuous", n_step=True, priorities=True)
+
+
+class Config(SoftActorConfig):
     """The settings of SAC."""
 
-    loss: str = _config.loss_setting()
+    loss: str = setting("squared", "The loss on a TD error.", choices=("squared", "huber"))
 
 
-def _critics(spec: Spec, config: Config) -> Critics:
-    return Critics(spec, config.network, heads.Linear())
+def _actor(spec: Spec, config: TemperatureConfig) -> parts.Network:
+    return parts.Network(spec, config.network, parts.SquashedHead(spec))
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    config = checked_config(spec, config, Config)
-    return first_state(key, _critics(spec, config), config)
+def _critics(spec: Spec, config: Config) -> parts.Critics:
+    return parts.Critics(spec, config.network, parts.LinearHead(), count=2)
 
 
-def _q_values(state: State, observation: PyTree, unit: jax.Array) -> jax.Array:
-    return _critics(state.spec, state.config)(state.params["critics"], observation, unit)
+def create_state(
+    key: Key, spec: Spec, config: TemperatureConfig, critics: object, actor: object = None
+) -> State:
+    """Create the state of any kind of SAC.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task.
+        config: As `parts.checked_config` returns it.
+        critics: `parts.Critics`, or a list of networks.
+        actor: A network to take the place of the squashed Gaussian one.
+
+    Returns:
+        A state with the parts "actor", "critics" and "log_temperature_gain", each under its own
+        optimiser, and with a target copy of the critics.
+    """
+    gain = jnp.zeros((), jnp.float32)
+    networks = {
+        "actor": actor or _actor(spec, config),
+        "critics": critics,
+        "log_temperature_gain": gain,
+    }
+    return State.create(key, spec, config, networks, target=("critics",), separate_optimizers=True)
+
+
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state as `create_state` describes it.
+    """
+    config = parts.checked_config(spec, config, Config)
+    return create_state(key, spec, config, _critics(spec, config))
+
+
+@parts.jit_act
+def act(
+    state: State[SoftActorConfig],
+    observation: Observation,
+    key: Key,
+    carry: Carry = None,
+    *,
+    explore: bool = True,
+) -> Decision:
+    """Sample the policy, or when not exploring take its mode.
+
+    Args:
+        state: From `init` or `update`.
+        observation: [batch, ...].
+        key: For exploration.
+        carry: Unused.
+        explore: False gives the actions by which the agent is scored.
+
+    Returns:
+        The actions within their bounds, [batch, dimensions], an empty carry and no extras.
+    """
+    policy = _actor(state.spec, state.config)(state.params["actor"], observation)
+    return state.spec.denormalize_action(policy.sample(key) if explore else policy.mode()), (), {}
+
+
+def temperature(state: State[TemperatureConfig]) -> jax.Array:
+    """Return the `state`'s α, a scalar. What is learned is ln(α / `config.temperature`)."""
+    return state.config.temperature * jnp.exp(state.params["log_temperature_gain"])
+
+
+def soft_lookahead(
+    state: State[SoftActorConfig], batch: Batch, noise: jax.Array
+) -> tuple[Lookahead, jax.Array, jax.Array, Metrics]:
+    """Compute all that the critics' target needs from the actor.
+
+    Args:
+        state: Gives the actor and α.
+        batch: [batch].
+        noise: Standard normal, [batch, dimensions], from which a′ is made.
+
+    Returns:
+        The lookahead, with any Munchausen term in its reward; the normalised a′, [batch,
+        dimensions]; α·ln π(a′|s′), [batch]; and the metrics "temperature" and "entropy".
+    """
+    config, actor, alpha = state.config, _actor(state.spec, state.config), temperature(state)
+    ahead = batch.lookahead(config.gamma)
+    if config.munchausen:
+        policy = actor(state.params["actor"], batch.observation)
+        log_prob = policy.log_prob(state.spec.normalize_action(batch.action))
+        bonus = jnp.clip(alpha * log_prob, config.munchausen_floor, 0.0)
+        ahead = ahead.replace(reward=ahead.reward + config.munchausen_scale * bonus)
+    action, log_prob = actor(state.params["actor"], ahead.next_observation).reparameterize(noise)
+    continues = ahead.discount > 0  # After a termination the next observation may be anything.
+    entropy = jnp.where(continues, -log_prob, 0.0).sum() / jnp.maximum(continues.sum(), 1)
+    return ahead, action, alpha * log_prob, {"temperature": alpha, "entropy": entropy}
 
 
 def _critic_loss(
-    params: PyTree, state: State, batch: Batch, noise: jax.Array
+    params: Params, state: State[Config], batch: Batch, noise: jax.Array
 ) -> tuple[jax.Array, Metrics]:
     critics = _critics(state.spec, state.config)
-    ahead, next_unit, next_log_p = soft_lookahead(state, batch, noise)
-    next_values = critics(state.target_params["critics"], ahead.next_observation, next_unit)
-    target = td_target(ahead, next_values.min(axis=0) - temperature(state) * next_log_p)
-    values = critics(params, batch.observation, action_to_unit(state.spec, batch.action))
-    loss, metrics = critic_regression(state, batch, values, target)
-    return loss, metrics | soft_metrics(state, ahead, next_log_p)
+    ahead, next_action, penalty, actor_metrics = soft_lookahead(state, batch, noise)
+    next_values = critics(state.target_params["critics"], ahead.next_observation, next_action)
+    target = parts.td_target(ahead, next_values.min(axis=0) - penalty)
+    values = critics(params, batch.observation, state.spec.normalize_action(batch.action))
+    loss, metrics = parts.td_loss(batch, values, target, state.config.loss)
+    return loss, metrics | actor_metrics
+
+
+def _value(state: State[Config], observation: Observation, action: jax.Array) -> jax.Array:
+    critics = _critics(state.spec, state.config)
+    return critics(state.params["critics"], observation, action).min(axis=0)
+
+
+def actor_loss(
+    params: Params,
+    state: State[SoftActorConfig],
+    batch: Batch,
+    noise: jax.Array,
+    value: Callable[[State, Observation, jax.Array], jax.Array],
+) -> tuple[jax.Array, Metrics]:
+    """Compute α·ln π(a|s) − Q(s, a), with a from the actor.
+
+    Args:
+        params: The actor's.
+        state: Gives the critics and α.
+        batch: [batch]. Only its observations and weights are read.
+        noise: Standard normal, [batch, dimensions], from which a is made.
+        value: `(state, observation, normalised action) -> Q`, [batch], such as the lowest critic's.
+
+    Returns:
+        The mean loss, and the metric that `update_actor` needs.
+    """
+    config = state.config
+    action, log_prob = _actor(state.spec, config)(params, batch.observation).reparameterize(noise)
+    q = value(state, batch.observation, action)
+    wanted = -state.spec.action_size if config.target_entropy is None else config.target_entropy
+    loss = batch.mean(temperature(state) * log_prob - q)
+    return loss, {"excess_entropy": -log_prob.mean() - wanted}
+
+
+def update_actor(state: State, loss: Callable[..., tuple], *args: object) -> State:
+    """Take a gradient step on the actor and one on α, if `actor_period` says that they are due.
+
+    Args:
+        state: As `create_state` makes it.
+        loss: `(the actor's params, state, *args) -> (scalar, metrics)`. Its metric "excess_entropy"
+            is the policy's entropy less the target, which is the gradient for ln α.
+        *args: Passed on to `loss`.
+
+    Returns:
+        The new state.
+    """
+    actor_rate, rate = state.config.actor_learning_rate, state.config.temperature_learning_rate
+
+    def step(state: State) -> State:
+        state, metrics = state.minimize(loss, *args, part="actor", learning_rate=actor_rate)
+        gradient = metrics["excess_entropy"]
+        return state.apply_gradients(gradient, part="log_temperature_gain", learning_rate=rate)
+
+    return state.every(state.config.actor_period, step)
 
 
 @jax.jit
-def update(state: State, batch: Transition) -> tuple[State, Metrics]:
-    """Take a gradient step on the critics and, when it is due, on the actor and α."""
-    batch = checked_batch(state.spec, batch)
-    state, noise = draw_noise(state, batch)
-    state, metrics = minimize(state, _critic_loss, batch, noise[0], part="critics")
-    return finish_update(improve_actor(state, batch, noise[1], _q_values)), metrics
+def update(state: State[Config], batch: Transition) -> tuple[State[Config], Metrics]:
+    """Take a gradient step on the critics and, when it is due, on the actor and α.
+
+    Args:
+        state: From `init` or the last `update`.
+        batch: [batch].
+
+    Returns:
+        The next state, and the metrics "loss" of the critics, "q", "temperature", "entropy" and
+        "priority", which is shaped [batch].
+    """
+    batch = parts.checked_batch(state.spec, batch)
+    state, key = state.next_key()
+    noise = jax.random.normal(key, (2, *batch.action.shape), jnp.float32)
+    state, metrics = state.minimize(_critic_loss, batch, noise[0], part="critics")
+    return update_actor(state, actor_loss, batch, noise[1], _value).finish_update(), metrics

@@ -10,33 +10,14 @@ Unlike the paper's, ψ has a torso of its own and does not read φ, which keeps 
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.core.agent import PRIORITY, Metrics, Traits
-from purejaxrl.core.errors import UsageError
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec, blank_observation
-from purejaxrl.core.transition import Batch, Transition, checked_batch
-from purejaxrl.core.trees import merge_leading
-from purejaxrl.networks.torso import as_vector
-from purejaxrl.parts import _config, heads
-from purejaxrl.parts._acting import Decision, batch_rows, choose, jit_act
-from purejaxrl.parts._learning import (
-    State,
-    checked_config,
-    epsilon,
-    finish_update,
-    minimize,
-    new_state,
-    next_key,
-)
-from purejaxrl.parts._losses import select
-from purejaxrl.parts._networks import Network, vector_network
-from purejaxrl.parts._returns import bootstrap
-from purejaxrl.parts._rollouts import checked_rollout, next_actions, split_off_next_actions
+from purejaxrl import Batch, Spec, Traits, Transition, UsageError, parts
+from purejaxrl.agents.sarsa import split_next_actions
+from purejaxrl.parts import Carry, Decision, Key, Metrics, Observation, Params, State, setting
 
 __all__ = ["Config", "State", "act", "init", "refit_reward_weights", "update"]
 
 
-class Config(_config.GreedyConfig):
+class Config(parts.EpsilonGreedyConfig):
     """The settings of the successor-feature agent."""
 
     learn_features: bool = setting(True, "Learn φ. Otherwise φ is the flattened observation.")
@@ -54,92 +35,109 @@ class Config(_config.GreedyConfig):
 
     @property
     def traits(self) -> Traits:
-        on_policy = self.on_policy
-        return Traits(
-            actions="discrete",
-            on_policy=on_policy,
-            overlap=int(on_policy),
-            priorities=not on_policy,
-        )
+        """It takes rollouts as `sarsa` does, or replay with priorities."""
+        if self.on_policy:
+            return Traits(actions="discrete", on_policy=True, overlap=1)
+        return Traits(actions="discrete", priorities=True)
 
 
-def _sizes(spec: Spec, config: Config) -> tuple[int, int]:
-    """The lengths of a flattened observation and of φ."""
-    cells = jax.eval_shape(lambda: as_vector(spec, blank_observation(spec, 1))).shape[-1]
-    return cells, config.features if config.learn_features else cells
+def _feature_size(spec: Spec, config: Config) -> int:
+    return config.features if config.learn_features else spec.observation_size
 
 
-def _networks(spec: Spec, config: Config) -> dict[str, Network]:
-    assert spec.num_actions
-    cells, size = _sizes(spec, config)
-    networks = {
-        "successors": Network(spec, config.network, heads.ActionValues(spec.num_actions, size))
-    }
+def _networks(spec: Spec, config: Config) -> dict[str, parts.Network]:
+    size = _feature_size(spec, config)
+    networks = {"successors": parts.q_network(spec, config, outputs=size)}
     if config.learn_features:
-        networks["encoder"] = Network(spec, config.network, heads.Linear(size))
-        networks["decoder"] = vector_network(size, cells)
+        networks["encoder"] = parts.Network(spec, config.network, parts.LinearHead(size))
+        networks["decoder"] = parts.Network.mlp(size, spec.observation_size)
     if config.contextual:
-        networks["context"] = Network(spec, config.network, heads.Linear(size))
+        networks["context"] = parts.Network(spec, config.network, parts.LinearHead(size))
     return networks
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    config = checked_config(spec, config, Config)
-    networks, size = _networks(spec, config), _sizes(spec, config)[1]
-    key, *keys = jax.random.split(key, 1 + len(networks))
-    params = {name: networks[name].init(one) for name, one in zip(networks, keys, strict=True)}
-    params["reward_weights"] = jnp.zeros((1 + config.contextual * size, size), jnp.float32)
-    target = None if config.on_policy else {"successors": params["successors"]}
-    return new_state(key, spec, config, params, target=target)
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state with the parts "successors" (ψ) and "reward_weights" (w), and as the settings ask,
+        "encoder" (φ), "decoder" and "context".
+    """
+    config = parts.checked_config(spec, config, Config)
+    size = _feature_size(spec, config)
+    weights = jnp.zeros((1 + config.contextual * size, size), jnp.float32)
+    networks = {**_networks(spec, config), "reward_weights": weights}
+    target = () if config.on_policy else ("successors",)
+    return State.create(key, spec, config, networks, target=target)
 
 
-def _apply(name: str, params: PyTree, state: State, inputs: PyTree) -> jax.Array:
+def _apply(name: str, params: Params, state: State[Config], inputs: Observation) -> jax.Array:
     return _networks(state.spec, state.config)[name](params[name], inputs)
 
 
-def _features(params: PyTree, state: State, observation: PyTree) -> jax.Array:
+def _features(params: Params, state: State[Config], observation: Observation) -> jax.Array:
     if state.config.learn_features:
         return _apply("encoder", params, state, observation)
-    return as_vector(state.spec, observation)
+    return state.spec.flatten_observation(observation)
 
 
-def _context(params: PyTree, state: State, observation: PyTree) -> jax.Array:
+def _context(params: Params, state: State[Config], observation: Observation) -> jax.Array:
     """w(s) is this times `reward_weights`: linear in them, so that a refit has a closed form."""
-    ones = jnp.ones((batch_rows(state.spec, observation), 1), jnp.float32)
+    ones = jnp.ones((len(jax.tree.leaves(observation)[0]), 1), jnp.float32)
     if not state.config.contextual:
         return ones
     return jnp.concatenate([ones, _apply("context", params, state, observation)], axis=-1)
 
 
-def _weights(params: PyTree, state: State, observation: PyTree) -> jax.Array:
+def _weights(params: Params, state: State[Config], observation: Observation) -> jax.Array:
     return _context(params, state, observation) @ params["reward_weights"]
 
 
-def _q_values(state: State, observation: PyTree) -> jax.Array:
+def _q_values(state: State[Config], observation: Observation) -> jax.Array:
     successors = _apply("successors", state.params, state, observation)
     return jnp.sum(successors * _weights(state.params, state, observation)[:, None], axis=-1)
 
 
-@jit_act
+@parts.jit_act
 def act(
-    state: State, observation: PyTree, key: jax.Array, carry: PyTree = None, *, explore: bool = True
+    state: State[Config],
+    observation: Observation,
+    key: Key,
+    carry: Carry = None,
+    *,
+    explore: bool = True,
 ) -> Decision:
-    """Pick actions ε-greedily by ψ·w."""
-    batch_rows(state.spec, observation)
-    return choose(state, _q_values(state, observation), key, explore), (), {}
+    """Pick actions ε-greedily by ψ·w.
+
+    Args:
+        state: From `init` or `update`.
+        observation: [batch, ...].
+        key: For exploration.
+        carry: Unused.
+        explore: False gives the actions by which the agent is scored.
+
+    Returns:
+        The actions, int32 [batch], an empty carry and no extras.
+    """
+    return parts.epsilon_greedy(state, _q_values(state, observation), key, explore=explore), (), {}
 
 
 def _loss(
-    params: PyTree, state: State, batch: Batch, next_action: jax.Array
+    params: Params, state: State[Config], batch: Batch, next_action: jax.Array
 ) -> tuple[jax.Array, Metrics]:
     config = state.config
     features = _features(params, state, batch.next_observation)
-    source = state.params if config.on_policy else state.target_params
-    later = select(_apply("successors", source, state, batch.next_observation), next_action)
+    target_params = state.params if config.on_policy else state.target_params
+    next_successors = _apply("successors", target_params, state, batch.next_observation)
+    next_successors = parts.gather(next_successors, next_action)
     discount = jnp.broadcast_to(batch.one_step(config.gamma).discount[:, None], features.shape)
-    target = bootstrap(jax.lax.stop_gradient(features), discount, later)
-    successors = select(_apply("successors", params, state, batch.observation), batch.action)
+    target = parts.bootstrap(jax.lax.stop_gradient(features), discount, next_successors)
+    successors = parts.gather(_apply("successors", params, state, batch.observation), batch.action)
     weights = _weights(params, state, batch.observation)
     errors = jnp.mean((target - successors) ** 2, axis=-1)
     metrics = {
@@ -149,46 +147,58 @@ def _loss(
     }
     loss = metrics["successor_loss"] + config.reward_weight * metrics["reward_loss"]
     if config.learn_features:
-        missed = _apply("decoder", params, state, features) - as_vector(
-            state.spec, batch.next_observation
-        )
-        metrics["reconstruction_loss"] = batch.mean(jnp.mean(missed**2, axis=-1))
+        decoded = _apply("decoder", params, state, features)
+        residual = decoded - state.spec.flatten_observation(batch.next_observation)
+        metrics["reconstruction_loss"] = batch.mean(jnp.mean(residual**2, axis=-1))
         loss += config.reconstruction_weight * metrics["reconstruction_loss"]
-    return loss, metrics if config.on_policy else metrics | {PRIORITY: jnp.sqrt(errors)}
+    return loss, metrics if config.on_policy else metrics | {"priority": jnp.sqrt(errors)}
 
 
 @jax.jit
-def update(state: State, batch: Transition) -> tuple[State, Metrics]:
-    """Take one gradient step on a batch, or if `on_policy` on a rollout as `sarsa` takes it."""
+def update(state: State[Config], batch: Transition) -> tuple[State[Config], Metrics]:
+    """Take one gradient step.
+
+    Args:
+        state: From `init` or the last `update`.
+        batch: [batch], or if `on_policy` a rollout, [time, environments], as `sarsa` takes it.
+
+    Returns:
+        The next state, and the metrics "loss", each of its terms, "q", "epsilon" and, under replay,
+        "priority", which is shaped [batch].
+    """
     if state.config.on_policy:
-        batch, taken = merge_leading(split_off_next_actions(checked_rollout(state.spec, batch)))
-        state, key = next_key(state)
-        next_action = next_actions(
-            state, key, batch, taken, _q_values(state, batch.next_observation)
-        )
+        steps = split_next_actions(parts.checked_rollout(state.spec, batch))
+        batch, taken = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), steps)
+        state, key = state.next_key()
+        drawn = parts.epsilon_greedy(state, _q_values(state, batch.next_observation), key)
+        next_action = jnp.where(batch.done, drawn, taken)
     else:
-        batch = checked_batch(state.spec, batch)
+        batch = parts.checked_batch(state.spec, batch)
         if batch.n_step is not None:
             raise UsageError("Successor features are learned one step at a time: set n_step to 1.")
-        next_action = jnp.argmax(_q_values(state, batch.next_observation), axis=-1)
-    state, metrics = minimize(state, _loss, batch, next_action)
-    return finish_update(state), metrics | {"epsilon": epsilon(state)}
+        next_action = parts.greedy_action(_q_values(state, batch.next_observation))
+    state, metrics = state.minimize(_loss, batch, next_action)
+    return state.finish_update(), metrics | {"epsilon": parts.epsilon(state)}
 
 
 @jax.jit
-def refit_reward_weights(state: State, batch: Transition, *, ridge: float = 1e-6) -> State:
-    """Fit w alone to the rewards of a new task, by least squares, and keep all else.
+def refit_reward_weights(state: State[Config], batch: Transition, *, ridge: float = 1e-6) -> State:
+    """Fit w alone to the rewards of a new task, by least squares.
 
-    `act` is then greedy for the new rewards over the old policy's ψ. `ridge` penalises ‖w‖².
+    Args:
+        state: A trained state.
+        batch: Transitions with the new rewards, [batch].
+        ridge: The weight of the penalty on ‖w‖².
+
+    Returns:
+        The state with only w changed. `act` is then greedy for the new rewards over the old ψ.
     """
-    batch = checked_batch(state.spec, batch)
+    batch = parts.checked_batch(state.spec, batch)
     context = _context(state.params, state, batch.observation)
     features = _features(state.params, state, batch.next_observation)
     design = (context[:, :, None] * features[:, None, :]).reshape(len(features), -1)
-    root_weight = jnp.sqrt(
-        jnp.broadcast_to(1.0 if batch.weight is None else batch.weight, batch.reward.shape)
-        / len(design)
-    )
+    weight = jnp.broadcast_to(1.0 if batch.weight is None else batch.weight, batch.reward.shape)
+    root_weight = jnp.sqrt(weight / len(design))
     # The penalty as extra rows: normal equations would square the condition number.
     size = design.shape[-1]
     rows = jnp.concatenate([root_weight[:, None] * design, jnp.sqrt(ridge) * jnp.eye(size)])

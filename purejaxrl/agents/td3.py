@@ -8,32 +8,13 @@ All noise is in units of half of each dimension's own range.
 import jax
 import jax.numpy as jnp
 
-from purejaxrl.core.agent import Metrics, Traits
-from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import PyTree, Spec, action_from_unit, action_to_unit
-from purejaxrl.core.transition import Batch, Lookahead, Transition, checked_batch
-from purejaxrl.core.trees import take
-from purejaxrl.parts import _config, heads
-from purejaxrl.parts._acting import Decision, forward, jit_act
-from purejaxrl.parts._critics import critic_regression
-from purejaxrl.parts._learning import (
-    State,
-    checked_config,
-    descend,
-    every,
-    finish_update,
-    minimize,
-    new_optimizer,
-    new_state,
-    next_key,
-)
-from purejaxrl.parts._networks import Critics, Network
-from purejaxrl.parts._returns import td_target
+from purejaxrl import Batch, Spec, Traits, Transition, parts
+from purejaxrl.parts import Carry, Decision, Key, Metrics, Observation, Params, State, setting
 
 __all__ = ["Config", "State", "act", "init", "update"]
 
 
-class Config(_config.ActorCriticConfig):
+class Config(parts.ActorCriticConfig):
     """The settings of TD3."""
 
     actor_period: int = 2
@@ -46,81 +27,104 @@ class Config(_config.ActorCriticConfig):
     ou_theta: float = setting(0.15, "θ, the pull to zero.", low=0, high=1, needs=("noise", "ou"))
     target_noise: float = setting(0.2, "σ of the noise on the target's action.", low=0)
     target_noise_clip: float = setting(0.5, "The most that it may be.", low=0)
-    loss: str = _config.loss_setting()
+    loss: str = setting("squared", "The loss on a TD error.", choices=("squared", "huber"))
 
     traits = Traits(actions="continuous", n_step=True, priorities=True)
 
 
-def _actor(spec: Spec, config: Config) -> Network:
-    return Network(spec, config.network, heads.DeterministicPolicy(*spec.action_shape))
+def _actor(spec: Spec, config: Config) -> parts.Network:
+    return parts.Network(spec, config.network, parts.DeterministicHead(spec))
 
 
-def _critics(spec: Spec, config: Config) -> Critics:
-    return Critics(spec, config.network, heads.Linear(), config.critics)
+def _critics(spec: Spec, config: Config) -> parts.Critics:
+    return parts.Critics(spec, config.network, parts.LinearHead(), config.critics)
 
 
-def init(key: jax.Array, spec: Spec, config: Config | None = None) -> State:
-    """Return the first state."""
-    config = checked_config(spec, config, Config)
-    key, actor_key, critic_key = jax.random.split(key, 3)
-    params = {
-        "actor": _actor(spec, config).init(actor_key),
-        "critics": _critics(spec, config).init(critic_key),
-    }
-    opt_state = {name: new_optimizer(config, part) for name, part in params.items()}
-    return new_state(key, spec, config, params, target=params, opt_state=opt_state)
+def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+    """Create the state before the first update.
+
+    Args:
+        key: Seeds the networks and the updates.
+        spec: The task's observations and actions.
+        config: The settings, or None for the defaults.
+
+    Returns:
+        A state with the parts "actor" and "critics", each with its own optimiser and target copy.
+    """
+    config = parts.checked_config(spec, config, Config)
+    networks = {"actor": _actor(spec, config), "critics": _critics(spec, config)}
+    return State.create(key, spec, config, networks, target=True, separate_optimizers=True)
 
 
-@jit_act
+@parts.jit_act
 def act(
-    state: State, observation: PyTree, key: jax.Array, carry: PyTree = None, *, explore: bool = True
+    state: State[Config],
+    observation: Observation,
+    key: Key,
+    carry: Carry = None,
+    *,
+    explore: bool = True,
 ) -> Decision:
-    """Take the actor's action, plus noise when exploring. The carry is the correlated noise."""
+    """Take the actor's action, plus noise when exploring.
+
+    Args:
+        state: From `init` or `update`.
+        observation: [batch, ...].
+        key: For exploration.
+        carry: With Ornstein-Uhlenbeck noise, the last step's, [batch, dimensions]. None is zeros.
+        explore: False gives the actions by which the agent is scored.
+
+    Returns:
+        The actions within their bounds, [batch, dimensions], the next carry and no extras.
+    """
     config = state.config
-    unit, _, _ = forward(_actor(state.spec, config), state.params["actor"], observation, None)
-    noise = config.noise_scale * jax.random.normal(key, unit.shape, unit.dtype)
+    action = _actor(state.spec, config)(state.params["actor"], observation)
+    noise = config.noise_scale * jax.random.normal(key, action.shape, action.dtype)
     if config.noise == "ou" and carry is not None:
         noise += (1 - config.ou_theta) * carry
-    action = action_from_unit(state.spec, unit + noise if explore else unit)
+    action = state.spec.denormalize_action(action + noise if explore else action)
     return action, noise if config.noise == "ou" else (), {}
 
 
-def _target(state: State, ahead: Lookahead, key: jax.Array) -> jax.Array:
-    spec, config, params = state.spec, state.config, state.target_params
-    unit = _actor(spec, config)(params["actor"], ahead.next_observation)
-    noise = config.target_noise * jax.random.normal(key, unit.shape, unit.dtype)
-    unit += jnp.clip(noise, -config.target_noise_clip, config.target_noise_clip)
-    values = _critics(spec, config)(
-        params["critics"], ahead.next_observation, jnp.clip(unit, -1, 1)
-    )
-    return td_target(ahead, values.min(axis=0))
-
-
 def _critic_loss(
-    params: PyTree, state: State, batch: Batch, key: jax.Array
+    params: Params, state: State[Config], batch: Batch, key: Key
 ) -> tuple[jax.Array, Metrics]:
-    target = _target(state, batch.lookahead(state.config.gamma), key)
-    unit = action_to_unit(state.spec, batch.action)
-    return critic_regression(
-        state, batch, _critics(state.spec, state.config)(params, batch.observation, unit), target
-    )
+    spec, config, critics = state.spec, state.config, _critics(state.spec, state.config)
+    ahead = batch.lookahead(config.gamma)
+    next_action = _actor(spec, config)(state.target_params["actor"], ahead.next_observation)
+    noise = config.target_noise * jax.random.normal(key, next_action.shape, next_action.dtype)
+    noise = jnp.clip(noise, -config.target_noise_clip, config.target_noise_clip)
+    next_action = jnp.clip(next_action + noise, -1, 1)
+    next_values = critics(state.target_params["critics"], ahead.next_observation, next_action)
+    target = parts.td_target(ahead, next_values.min(axis=0))
+    values = critics(params, batch.observation, spec.normalize_action(batch.action))
+    return parts.td_loss(batch, values, target, config.loss)
 
 
-def _actor_loss(params: PyTree, state: State, batch: Batch) -> jax.Array:
-    unit = _actor(state.spec, state.config)(params, batch.observation)
-    first = take(state.params["critics"], slice(1))
-    return -batch.mean(_critics(state.spec, state.config)(first, batch.observation, unit)[0])
+def _actor_loss(params: Params, state: State[Config], batch: Batch) -> tuple[jax.Array, Metrics]:
+    action = _actor(state.spec, state.config)(params, batch.observation)
+    first = jax.tree.map(lambda x: x[:1], state.params["critics"])
+    return -batch.mean(_critics(state.spec, state.config)(first, batch.observation, action)[0]), {}
 
 
 @jax.jit
-def update(state: State, batch: Transition) -> tuple[State, Metrics]:
-    """Take a gradient step on the critics and, when it is due, one on the actor."""
-    config, batch = state.config, checked_batch(state.spec, batch)
-    state, key = next_key(state)
-    state, metrics = minimize(state, _critic_loss, batch, key, part="critics")
+def update(state: State[Config], batch: Transition) -> tuple[State[Config], Metrics]:
+    """Take a gradient step on the critics and, when it is due, one on the actor.
 
-    def improve_actor(state: State) -> State:
-        grads = jax.grad(_actor_loss)(state.params["actor"], state, batch)
-        return descend(state, grads, "actor", config.actor_learning_rate)
+    Args:
+        state: From `init` or the last `update`.
+        batch: [batch].
 
-    return finish_update(every(config.actor_period, state, improve_actor)), metrics
+    Returns:
+        The next state, and the metrics "loss" of the critics, "q" and "priority", which is shaped
+        [batch].
+    """
+    config, batch = state.config, parts.checked_batch(state.spec, batch)
+    state, key = state.next_key()
+    state, metrics = state.minimize(_critic_loss, batch, key, part="critics")
+
+    def update_actor(state: State[Config]) -> State[Config]:
+        rate = config.actor_learning_rate
+        return state.minimize(_actor_loss, batch, part="actor", learning_rate=rate)[0]
+
+    return state.every(config.actor_period, update_actor).finish_update(), metrics

@@ -11,9 +11,9 @@ from flax import struct
 from purejaxrl.buffers._table import Table
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.settings import coerce
+from purejaxrl.core.spec import Key
 from purejaxrl.core.transition import Batch, Lookahead, Transition, as_batch
 from purejaxrl.core.trees import counter_field
-from purejaxrl.parts._returns import window_return
 
 
 @dataclasses.dataclass(frozen=True)
@@ -120,9 +120,7 @@ class Replay(struct.PyTreeNode):
         layout = self._layout
         return layout.protected + self.size > layout.pending
 
-    def sample(
-        self, key: jax.Array, batch_size: int, *, gamma: float | jax.Array | None = None
-    ) -> Batch:
+    def sample(self, key: Key, batch_size: int, *, gamma: float | jax.Array | None = None) -> Batch:
         """Draw a batch, with replacement. With `n_step` above 1, pass the agent's own `gamma`."""
         layout = self._layout
         drawable = layout.protected + self.size - layout.pending
@@ -194,9 +192,16 @@ class Replay(struct.PyTreeNode):
             raise UsageError("n-step returns need the agent's discount: pass gamma= to sample.")
         offsets = jnp.arange(self._layout.n_step).reshape(-1, *[1] * slots.ndim)
         window = self._table.read(self._later(slots[None], offsets))
-        reward, discount, steps = window_return(
-            window.reward, window.terminated, window.done, self._steps_available(slots), gamma
-        )
+        available, done = self._steps_available(slots), window.done
+        reward, discount = jnp.zeros(slots.shape, jnp.float32), jnp.ones(slots.shape, jnp.float32)
+        steps, running = jnp.zeros(slots.shape, jnp.int32), jnp.ones(slots.shape, bool)
+        # A window stops at the first ending, or at the last step that has been written.
+        for k in range(self._layout.n_step):
+            reward = jnp.where(running, reward + discount * window.reward[k], reward)
+            next_discount = jnp.where(window.terminated[k], 0.0, discount * gamma)
+            discount = jnp.where(running, next_discount, discount)
+            steps += running
+            running &= ~done[k] & (k + 1 < available)
         last = self._table.read(self._later(slots, steps - 1))
         return Lookahead(reward, discount, last.next_observation, steps)
 

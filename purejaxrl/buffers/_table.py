@@ -1,7 +1,7 @@
 """Rows of any pytree in preallocated arrays."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from flax import struct
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree
+from purejaxrl.networks import cpu
 
 _MOST_PACKED_WORDS = 32
 
@@ -35,7 +36,7 @@ class Table(struct.PyTreeNode):
 
     arrays: tuple[jax.Array, ...]
     columns: tuple[_Column, ...] = struct.field(pytree_node=False)
-    structure: Any = struct.field(pytree_node=False)
+    structure: jax.tree_util.PyTreeDef = struct.field(pytree_node=False)
 
     @classmethod
     def create(cls, example: PyTree, rows: int) -> "Table":
@@ -85,8 +86,7 @@ class Table(struct.PyTreeNode):
 
     def read(self, slots: jax.Array) -> PyTree:
         """Return the rows at `slots`, which may have any shape."""
-        # Else XLA may fuse the drawing of the slots into the read, and repeat it for every word.
-        slots = jax.lax.optimization_barrier(slots)
+        slots = cpu.compute_once(slots)
         words, *own = (array.at[slots].get(mode="promise_in_bounds") for array in self.arrays)
         leaves, offset = [], 0
         for column in self.columns:

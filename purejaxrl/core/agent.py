@@ -1,15 +1,18 @@
 """What the loop asks of an agent. Any module with these names runs in it."""
 
 import dataclasses
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, ClassVar, Literal, Protocol, get_args, runtime_checkable
 
 import jax
 
 from purejaxrl.core.errors import UsageError, unknown_name
-from purejaxrl.core.spec import PyTree, Spec, is_bounded
+from purejaxrl.core.spec import Carry, Key, Observation, PyTree, Spec, is_bounded
 from purejaxrl.core.transition import Transition
 
+Decision = tuple[jax.Array, Carry, dict[str, PyTree]]
+"""What `act` returns: actions, the next carry, and the extras to store with the transition."""
 Metrics = dict[str, jax.Array]
+"""What `update` reports, by name."""
 PRIORITY = "priority"
 """The one entry of an update's metrics that is per sample: the size of each TD error."""
 _Actions = Literal["discrete", "continuous", "any"]
@@ -46,40 +49,114 @@ class Traits:
             raise UsageError("The traits sequences and demonstrations need replay, not on_policy.")
 
 
+@runtime_checkable
+class ConfigLike(Protocol):
+    """What the loop asks of an agent's config: a dataclass pytree with these two names."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    @property
+    def gamma(self) -> float:
+        """The discount, with which the memory sums n-step returns."""
+
+    @property
+    def traits(self) -> Traits:
+        """What the agent can take."""
+
+
+@runtime_checkable
+class ChecksBatch(Protocol):
+    """A config that can refuse the shape of its batches before anything is compiled."""
+
+    def check_batch(self, shape: tuple[int, ...]) -> None:
+        """Raise `UsageError` if the agent cannot take batches with the leading axes `shape`."""
+
+
+@runtime_checkable
+class HasWarnings(Protocol):
+    """A config that can tell from a run's metrics that a setting is wrong."""
+
+    def warnings(self, metrics: dict[str, float]) -> list[str]:
+        """Return the messages to show, given the last metrics averaged over seeds."""
+
+
+@runtime_checkable
+class HasSchedule(Protocol):
+    """A config with schedules. The loop replaces None by the number of updates in the run."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    @property
+    def schedule_updates(self) -> float | None:
+        """How many updates the schedules span."""
+
+
 class Agent(Protocol):
-    """An agent module. `Config` is a dataclass pytree that has `gamma` and `traits`."""
+    """An agent: a module, or a class used as one, with these four names."""
 
-    Config: Any
+    Config: type[ConfigLike]
 
-    def init(self, key: jax.Array, spec: Spec, config: Any) -> Any:
-        """Return the first state, which holds everything that `update` needs."""
+    def init(self, key: Key, spec: Spec, config: ConfigLike) -> PyTree:
+        """Create the state before the first update.
+
+        Args:
+            key: Seeds the networks and the updates.
+            spec: The task's observations and actions.
+            config: An instance of `Config`, whose floats may be traced.
+
+        Returns:
+            A pytree with everything that `act` and `update` need.
+        """
 
     def act(
         self,
-        state: Any,
-        observation: PyTree,
-        key: jax.Array,
-        carry: PyTree = None,
+        state: PyTree,
+        observation: Observation,
+        key: Key,
+        carry: Carry = None,
         *,
         explore: bool = True,
-    ) -> tuple[jax.Array, PyTree, dict[str, PyTree]]:
-        """Return actions for a batch of observations, the next carry, and extras to store.
+    ) -> Decision:
+        """Choose actions.
 
-        The carry of a new episode is all zeros; None stands for that in every row.
+        Args:
+            state: From `init` or `update`.
+            observation: [batch, ...].
+            key: For exploration.
+            carry: From the last call, zeroed in the rows of new episodes. None is all zeros.
+            explore: False gives the actions by which the agent is scored.
+
+        Returns:
+            The actions, [batch, *action_shape], the next carry, and the extras to store.
         """
 
-    def update(self, state: Any, batch: Transition) -> tuple[Any, Metrics]:
-        """Learn from one batch."""
+    def update(self, state: PyTree, batch: Transition) -> tuple[PyTree, Metrics]:
+        """Learn from one batch.
+
+        Args:
+            state: From `init` or the last `update`.
+            batch: [batch], or [time, batch] with the trait `on_policy` or `sequences`.
+
+        Returns:
+            The next state, and scalar metrics. With the trait `priorities`, the metric "priority"
+            has a value for each sample.
+        """
 
 
 def check_actions(name: str, traits: Traits, spec: Spec) -> None:
-    """Refuse a task whose actions the agent cannot produce."""
-    if traits.actions == "discrete" and not spec.num_actions:
+    """Raise `UsageError` for a task whose actions an agent cannot produce.
+
+    Args:
+        name: The agent's, for the message.
+        traits: The agent's.
+        spec: The task's.
+    """
+    if traits.actions == "discrete" and not spec.is_discrete:
         raise UsageError(
             f"{name} needs discrete actions, but this environment's are continuous. "
             "Use sac, td3 or ppo."
         )
-    if traits.actions == "continuous" and spec.num_actions:
+    if traits.actions == "continuous" and spec.is_discrete:
         raise UsageError(
             f"{name} needs continuous actions, but this environment's are discrete. "
             "Use dqn, sac_discrete or ppo."

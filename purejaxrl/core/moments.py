@@ -18,14 +18,22 @@ class Moments(struct.PyTreeNode):
 
     @classmethod
     def create(cls, shape: tuple[int, ...] = ()) -> "Moments":
+        """Return the moments, before any sample, of samples with the given `shape`."""
         zeros = jnp.zeros(shape, jnp.float32)
         return cls(zeros, zeros + 1, jnp.zeros((), jnp.int32))
 
     def update(self, values: jax.Array, worth: int = 1) -> "Moments":
-        """Merge one batch, from deviations alone: E[x²] − E[x]² cancels in float32.
+        """Merge one batch of samples.
 
-        Batches count equally, but for one that is `worth` several. A count of batches stays exact
-        where a float32 count of samples would stall.
+        It counts batches, since a float32 count of samples would stop rising, and works from
+        deviations, since E[x²] − E[x]² loses its digits in float32.
+
+        Args:
+            values: [*batch, *shape].
+            worth: How many batches this one counts as.
+
+        Returns:
+            The moments of everything seen, this batch included.
         """
         rows = math.prod(values.shape[: values.ndim - self.mean.ndim])
         values = values.astype(jnp.float32).reshape(rows, *self.mean.shape)
@@ -43,10 +51,10 @@ class Moments(struct.PyTreeNode):
 
     @property
     def scale(self) -> jax.Array:
-        """A size to divide by: the deviation, unless equal samples have left almost none."""
+        """The deviation, but at least a tenth of |mean|: safe to divide near-equal samples by."""
         return jnp.maximum(self.deviation, 0.1 * jnp.abs(self.mean))
 
     def standardize(self, values: jax.Array) -> jax.Array:
-        """Return z-scores."""
+        """Return the z-scores of `values`, [..., *shape], in the same shape."""
         mean, deviation = (jnp.broadcast_to(x, values.shape) for x in (self.mean, self.deviation))
         return (values - mean) / deviation

@@ -1,6 +1,8 @@
 """What an agent needs to know about a task: its observations and its actions."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,6 +13,15 @@ from jax.typing import ArrayLike
 from purejaxrl.core.errors import UsageError
 
 PyTree = Any
+"""Any nesting of containers with arrays for leaves."""
+Observation = PyTree
+"""An array, or a nesting of dicts and tuples of arrays, in the form of `Spec.observation`."""
+Params = PyTree
+"""The parameters of a network, or a dict of those of several."""
+Carry = PyTree
+"""What an agent remembers within an episode, with the batch axis first; () for nothing."""
+Key = jax.Array
+"""A key of `jax.random`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,24 +35,47 @@ class ArraySpec:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Spec:
-    """The observations and actions of a task. Build one with `discrete` or `continuous`."""
+    """The observations and actions of a task. Build one with `discrete` or `continuous`.
 
-    _structure: Any
+    Attributes:
+        num_actions: How many discrete actions there are; None if they are continuous.
+        action_low: The lower bound of each dimension of a continuous action.
+        action_high: The upper bounds.
+    """
+
+    _structure: jax.tree_util.PyTreeDef
     _arrays: tuple[ArraySpec, ...]
     num_actions: int | None = None
     action_low: tuple[float, ...] = ()
     action_high: tuple[float, ...] = ()
 
     @classmethod
-    def discrete(cls, observation: PyTree, num_actions: int) -> "Spec":
-        """Describe a task with actions 0 to `num_actions` − 1, from one example observation."""
+    def discrete(cls, observation: Observation, num_actions: int) -> "Spec":
+        """Describe a task with discrete actions.
+
+        Args:
+            observation: One example, without a batch axis. Only its shapes and dtypes are kept.
+            num_actions: The actions are 0 to `num_actions` − 1.
+
+        Returns:
+            The spec, which is hashable.
+        """
         if num_actions < 1:
             raise UsageError(f"num_actions must be at least 1, not {num_actions}.")
         return cls(**_describe(observation), num_actions=int(num_actions))
 
     @classmethod
-    def continuous(cls, observation: PyTree, low: ArrayLike, high: ArrayLike) -> "Spec":
-        """Describe a task whose action is a vector between `low` and `high`."""
+    def continuous(cls, observation: Observation, low: ArrayLike, high: ArrayLike) -> "Spec":
+        """Describe a task whose action is a vector.
+
+        Args:
+            observation: One example, without a batch axis. Only its shapes and dtypes are kept.
+            low: The lower bounds, [dimensions]. They may be infinite.
+            high: The upper bounds, which broadcast against `low`.
+
+        Returns:
+            The spec, which is hashable.
+        """
         low, high = np.broadcast_arrays(np.ravel(low), np.ravel(high))
         if not np.all(low < high):
             raise UsageError(f"Each action bound needs low < high, but they are {low} and {high}.")
@@ -52,20 +86,76 @@ class Spec:
         )
 
     @property
-    def observation(self) -> PyTree:
+    def observation(self) -> Observation:
         """The observation's pytree, whose leaves have a `shape` and a `dtype`."""
         return jax.tree.unflatten(self._structure, self._arrays)
 
     @property
     def action_shape(self) -> tuple[int, ...]:
         """The shape of one action."""
-        return () if self.num_actions else (len(self.action_low),)
+        return () if self.is_discrete else (self.action_size,)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether actions are integers."""
+        return self.num_actions is not None
+
+    @property
+    def action_size(self) -> int:
+        """The number of discrete actions, or of a continuous action's dimensions."""
+        return self.num_actions or len(self.action_low)
+
+    @property
+    def observation_size(self) -> int:
+        """The length of a row of `flatten_observation`."""
+        return sum(math.prod(array.shape) * (array.categories or 1) for array in self._arrays)
+
+    def flatten_observation(self, observation: Observation) -> jax.Array:
+        """Join all arrays of each observation into one vector, with indices one-hot.
+
+        Args:
+            observation: [batch, ...].
+
+        Returns:
+            float32 [batch, observation_size].
+        """
+        leaves = jax.tree.leaves(as_floats(self, observation))
+        return jnp.concatenate([x.reshape(len(x), -1) for x in leaves], axis=-1)
+
+    def normalize_action(self, action: jax.Array) -> jax.Array:
+        """Map each dimension's own bounds onto [−1, 1], the range in which networks work.
+
+        Args:
+            action: As the environment takes it, [..., *action_shape].
+
+        Returns:
+            The same shape. Discrete actions and unbounded dimensions are left as they are.
+        """
+        if self.is_discrete:
+            return action
+        centre, radius = _centre_and_radius(self, action)
+        return (action - centre) / radius
+
+    def denormalize_action(self, action: jax.Array) -> jax.Array:
+        """Undo `normalize_action`, and clip to the bounds.
+
+        Args:
+            action: As a policy gives it, [..., *action_shape].
+
+        Returns:
+            The same shape, as the environment takes it.
+        """
+        if self.is_discrete:
+            return action
+        centre, radius = _centre_and_radius(self, action)
+        return clip_action(self, centre + radius * action)
 
 
-def _describe(observation: PyTree) -> dict[str, Any]:
+def _describe(observation: Observation) -> dict[str, Any]:
     def describe(leaf: Any) -> ArraySpec:
         if isinstance(leaf, ArraySpec):
             return leaf
+        # An array of any library, tracer or shape description has a dtype; a Python number has not.
         leaf = leaf if hasattr(leaf, "dtype") else np.asarray(leaf)
         return ArraySpec(tuple(leaf.shape), np.dtype(jax.dtypes.canonicalize_dtype(leaf.dtype)))
 
@@ -73,13 +163,35 @@ def _describe(observation: PyTree) -> dict[str, Any]:
     return {"_structure": structure, "_arrays": tuple(map(describe, leaves))}
 
 
-def blank_observation(spec: Spec, *leading: int) -> PyTree:
-    """Return zeros in the form of an observation, behind the `leading` axes."""
+def as_floats(spec: Spec, observation: Observation) -> Observation:
+    """Return observations as a torso sees them: float32, each index one-hot on a new last axis."""
+
+    def convert(array: ArraySpec, x: jax.Array) -> jax.Array:
+        if array.categories:
+            return jax.nn.one_hot(x, array.categories, dtype=jnp.float32)
+        return jnp.asarray(x, jnp.float32)
+
+    return jax.tree.map(convert, spec.observation, observation)
+
+
+def blank_observation(spec: Spec, *leading: int) -> Observation:
+    """Return zeros in the form of the `spec`'s observation, [*leading, ...]."""
     return jax.tree.map(lambda x: jnp.zeros((*leading, *x.shape), x.dtype), spec.observation)
 
 
-def leading_shape(spec: Spec, observation: PyTree, name: str = "observation") -> tuple[int, ...]:
-    """Return the batch axes of `observation`, after checking the rest of it against `spec`."""
+def leading_shape(
+    spec: Spec, observation: Observation, name: str = "observation"
+) -> tuple[int, ...]:
+    """Find the batch axes of observations, and raise `UsageError` if the rest of them is wrong.
+
+    Args:
+        spec: Describes one observation.
+        observation: [*batch, ...].
+        name: What an error message calls it.
+
+    Returns:
+        The sizes of the batch axes; () for a single observation.
+    """
     leaves, structure = jax.tree.flatten(observation)
     if structure != spec._structure:
         raise UsageError(f"{name} has the structure {structure}, but must have {spec._structure}.")
@@ -110,30 +222,18 @@ def _centre_and_radius(spec: Spec, like: jax.Array) -> tuple[jax.Array, jax.Arra
     return _row((high + low) / 2, like), _row((high - low) / 2, like)
 
 
-def _row(values: Any, like: jax.Array) -> jax.Array:
+def _row(values: Sequence[float] | np.ndarray, like: jax.Array) -> jax.Array:
     return jnp.broadcast_to(np.asarray(values, np.float32), jnp.shape(like))
 
 
 def clip_action(spec: Spec, action: jax.Array) -> jax.Array:
-    """Clip each dimension to its own bounds."""
+    """Return continuous actions, [..., dimensions], each dimension clipped to its own bounds."""
     return jnp.clip(action, _row(spec.action_low, action), _row(spec.action_high, action))
 
 
-def action_from_unit(spec: Spec, unit: jax.Array) -> jax.Array:
-    """Map [−1, 1] onto each dimension's own bounds, and clip to them."""
-    centre, radius = _centre_and_radius(spec, unit)
-    return clip_action(spec, centre + radius * unit)
-
-
-def action_to_unit(spec: Spec, action: jax.Array) -> jax.Array:
-    """Map each dimension's own bounds onto [−1, 1]."""
-    centre, radius = _centre_and_radius(spec, action)
-    return (action - centre) / radius
-
-
-def random_action(spec: Spec, key: jax.Array, count: int) -> jax.Array:
-    """Draw `count` actions uniformly."""
+def random_action(spec: Spec, key: Key, count: int) -> jax.Array:
+    """Return actions drawn uniformly with `key`, [count, *action_shape]."""
     if spec.num_actions:
         return jax.random.randint(key, (count,), 0, spec.num_actions, jnp.int32)
-    unit = jax.random.uniform(key, (count, *spec.action_shape), jnp.float32, -1.0, 1.0)
-    return action_from_unit(spec, unit)
+    action = jax.random.uniform(key, (count, *spec.action_shape), jnp.float32, -1.0, 1.0)
+    return spec.denormalize_action(action)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.spec import PyTree, Spec, leading_shape
+from purejaxrl.core.spec import Observation, PyTree, Spec, leading_shape
 
 
 class Transition(struct.PyTreeNode):
@@ -18,10 +18,10 @@ class Transition(struct.PyTreeNode):
     agent's `act` returned beside the action.
     """
 
-    observation: PyTree
+    observation: Observation
     action: jax.Array
     reward: jax.Array
-    next_observation: PyTree
+    next_observation: Observation
     terminated: jax.Array
     truncated: jax.Array
     extras: dict[str, PyTree] = struct.field(default_factory=dict)
@@ -40,7 +40,7 @@ class Lookahead(struct.PyTreeNode):
 
     reward: jax.Array
     discount: jax.Array
-    next_observation: PyTree
+    next_observation: Observation
     steps: jax.Array
 
 
@@ -56,17 +56,57 @@ class Batch(Transition):
     is_demo: jax.Array | None = None
 
     def one_step(self, gamma: float | jax.Array) -> Lookahead:
-        """Return the view over a single step."""
+        """Return the view over a single step, whatever the memory's `n_step`.
+
+        Args:
+            gamma: The discount γ, a scalar.
+
+        Returns:
+            A `Lookahead` with this batch's leading axes.
+        """
         discount = jnp.where(self.terminated, 0.0, gamma).astype(jnp.float32)
         steps = jnp.ones(discount.shape, jnp.int32)
         return Lookahead(self.reward, discount, self.next_observation, steps)
 
     def lookahead(self, gamma: float | jax.Array) -> Lookahead:
-        """Return the n-step view if there is one, else the one-step view."""
+        """Return the n-step view if there is one, else the one-step view.
+
+        Args:
+            gamma: The discount γ of the one-step view. The memory made the other with its own.
+
+        Returns:
+            A `Lookahead` with this batch's leading axes.
+        """
         return self.one_step(gamma) if self.n_step is None else self.n_step
 
+    def extra(self, name: str, shape: tuple[int, ...] | None = None) -> PyTree:
+        """Read one of the extras that `act` gave, and raise `UsageError` if it was not stored.
+
+        Args:
+            name: Its key in `extras`.
+            shape: If given, any other shape is refused, since it could broadcast unnoticed.
+
+        Returns:
+            The extra, behind this batch's leading axes.
+        """
+        if name not in self.extras:
+            raise UsageError(f"batch.extras lacks {name!r}: store the extras that act returns.")
+        if shape is not None and self.extras[name].shape != shape:
+            raise UsageError(
+                f"batch.extras[{name!r}] has the wrong shape: store it as act returns it, "
+                "behind the same leading axes as the rest of the batch."
+            )
+        return self.extras[name]
+
     def mean(self, losses: jax.Array) -> jax.Array:
-        """Average per-sample losses, each times its importance weight."""
+        """Average losses, each times its importance weight.
+
+        Args:
+            losses: One for each sample, shaped like `reward`.
+
+        Returns:
+            A scalar.
+        """
         # Any other shape could broadcast against the weights, and so undo them.
         if self.weight is not None and jnp.shape(losses) != jnp.shape(self.weight):
             raise UsageError(
@@ -77,16 +117,24 @@ class Batch(Transition):
 
 
 def as_batch(transitions: Transition) -> Batch:
-    """View plain transitions as a batch."""
+    """Return `transitions` as a `Batch` of the same arrays."""
     if isinstance(transitions, Batch):
         return transitions
-    return Batch(*(getattr(transitions, f.name) for f in dataclasses.fields(Transition)))
+    return Batch(*(vars(transitions)[field.name] for field in dataclasses.fields(Transition)))
 
 
 def checked_batch(spec: Spec, transitions: Transition, *, over_time: bool = False) -> Batch:
-    """Return `transitions` as a batch in the library's dtypes, or say what is wrong with it.
+    """Check the batch given to `update`, and raise `UsageError` for a wrong shape or type.
 
     A stray axis would broadcast into a wrong target without any error, so none is let through.
+
+    Args:
+        spec: The task.
+        transitions: A `Transition` or a `Batch`, [batch].
+        over_time: Require [time, batch] instead.
+
+    Returns:
+        A `Batch` with float32 rewards, boolean endings, and int32 or float32 actions.
     """
     if not isinstance(transitions, Transition):
         raise UsageError(
@@ -107,23 +155,39 @@ def checked_batch(spec: Spec, transitions: Transition, *, over_time: bool = Fals
                 f"batch.{name} has shape {shape}, but must have {expected} to match "
                 "batch.observation."
             )
-    if spec.num_actions and not jnp.issubdtype(jnp.result_type(batch.action), jnp.integer):
+    if spec.is_discrete and not jnp.issubdtype(jnp.result_type(batch.action), jnp.integer):
         raise UsageError("batch.action must hold integers, because the actions are discrete.")
     return batch.replace(
-        action=jnp.asarray(batch.action, jnp.int32 if spec.num_actions else jnp.float32),
+        action=jnp.asarray(batch.action, jnp.int32 if spec.is_discrete else jnp.float32),
         reward=jnp.asarray(batch.reward, jnp.float32),
         terminated=jnp.asarray(batch.terminated, bool),
         truncated=jnp.asarray(batch.truncated, bool),
     )
 
 
+def checked_rollout(spec: Spec, transitions: Transition) -> Batch:
+    """Check an on-policy agent's batch as `checked_batch` does, and refuse what only replay gives.
+
+    Args:
+        spec: The task.
+        transitions: [time, environments], without `n_step` or `weight`.
+
+    Returns:
+        A `Batch` of the same shape.
+    """
+    batch = checked_batch(spec, transitions, over_time=True)
+    if batch.n_step is not None or batch.weight is not None:
+        raise UsageError("An on-policy agent takes plain rollouts, without n_step or weight.")
+    return batch
+
+
 def _shapes(spec: Spec, batch: Batch) -> dict[str, tuple[int, ...]]:
-    names = ("action", "reward", "terminated", "truncated", "weight", "is_demo")
-    arrays = {name: getattr(batch, name) for name in names}
-    observations = {"next_observation": batch.next_observation}
+    """The shape of each array by its field's name; for observations, the leading axes."""
+    fields = {field.name: vars(batch)[field.name] for field in dataclasses.fields(Batch)}
     if batch.n_step is not None:
-        arrays |= {f"n_step.{n}": getattr(batch.n_step, n) for n in ("reward", "discount", "steps")}
-        observations["n_step.next_observation"] = batch.n_step.next_observation
-    return {name: jnp.shape(x) for name, x in arrays.items() if x is not None} | {
-        name: leading_shape(spec, x, f"batch.{name}") for name, x in observations.items()
+        fields |= {f"n_step.{name}": value for name, value in vars(batch.n_step).items()}
+    return {
+        name: leading_shape(spec, x, f"batch.{name}") if "observation" in name else jnp.shape(x)
+        for name, x in fields.items()
+        if "observation" in name or (x is not None and name not in ("extras", "n_step"))
     }

@@ -22,7 +22,7 @@ def counter_field() -> Any:
 
 
 def take(tree: PyTree, index: object) -> PyTree:
-    """Index every leaf."""
+    """Return `tree` with `leaf[index]` for every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
@@ -37,7 +37,7 @@ def zeros_like(tree: PyTree, *leading: int) -> PyTree:
 
 
 def reset_where(done: jax.Array, carry: PyTree) -> PyTree:
-    """Zero the rows of a carry whose episode has ended."""
+    """Return `carry`, [*batch, ...], with zeros in the rows where `done`, [*batch], is true."""
 
     def reset(leaf: jax.Array) -> jax.Array:
         ended = jnp.expand_dims(done, tuple(range(done.ndim, leaf.ndim)))
@@ -47,7 +47,7 @@ def reset_where(done: jax.Array, carry: PyTree) -> PyTree:
 
 
 def strongly_typed(tree: PyTree) -> PyTree:
-    """Fix each leaf's dtype: a weakly typed leaf compiles a loop twice."""
+    """Return `tree` without weakly typed leaves, each of which would compile a loop twice."""
 
     def fix(leaf: jax.Array) -> jax.Array:
         leaf = jnp.asarray(leaf)

@@ -23,10 +23,7 @@ from purejaxrl.data._assembly import NO_ACTION
 from purejaxrl.deadend._config import Config
 from purejaxrl.deadend._offline import advance, checkpoints, random_key
 from purejaxrl.networks.torso import Torso
-from purejaxrl.parts._config import LearningConfig
-from purejaxrl.parts._learning import State, minimize, new_state
-from purejaxrl.parts._networks import Network, vector_network
-from purejaxrl.parts.heads import Linear
+from purejaxrl.parts import LearningConfig, LinearHead, Network, State
 
 _LEARNING_RATE = 5e-3
 _WINDOWS_PER_BATCH = 32
@@ -71,11 +68,11 @@ class Encoder:
 
     @property
     def predictor(self) -> Network:
-        return vector_network(self.size + self.actions, self.features + 1)
+        return Network.mlp(self.size + self.actions, self.features + 1)
 
     def init(self, key: jax.Array) -> PyTree:
         """Return new parameters."""
-        params = dataclasses.replace(self.gru, head=Linear()).init(key)
+        params = dataclasses.replace(self.gru, head=LinearHead()).init(key)
         return {part: params[part] for part in ("torso", "cell")}
 
     def states(self, params: PyTree, steps: Steps) -> np.ndarray:
@@ -113,7 +110,7 @@ class Encoder:
     def loss(self, params: PyTree, _: State, batch: tuple[PyTree, Steps]) -> tuple[Any, Metrics]:
         """Return the squared errors of the predictions over windows, [time, batch]."""
         inputs, steps = batch
-        blank = self.gru.blank_carry(steps.last.shape[1])
+        blank = self.gru.initial_carry(steps.last.shape[1])
         states = self._unroll(params["gru"], inputs, blank, steps.last)
         action = jax.nn.one_hot(steps.action, self.actions)
         predicted = self.predictor(params["predictor"], jnp.concatenate([states, action], -1))
@@ -152,7 +149,7 @@ class Windows(struct.PyTreeNode):
 def _first_state(encoder: Encoder, key: jax.Array, config: LearningConfig) -> State:
     key, gru_key, predictor_key = jax.random.split(key, 3)
     params = {"gru": encoder.init(gru_key), "predictor": encoder.predictor.init(predictor_key)}
-    return new_state(key, encoder.gru.spec, as_arrays(config), params)
+    return State.create(key, encoder.gru.spec, as_arrays(config), params)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -160,7 +157,7 @@ def _train_until(
     encoder: Encoder, state: State, memories: dict[str, Windows], stop: jax.Array
 ) -> tuple[State, Metrics]:
     def update(state: State, batch: Any) -> tuple[State, Metrics]:
-        state, metrics = minimize(state, encoder.loss, batch)
+        state, metrics = state.minimize(encoder.loss, batch)
         return state.replace(updates=state.updates + 1), metrics
 
     state = advance(update, state, memories["training"], state.key, state.updates, stop)

@@ -17,8 +17,7 @@ from purejaxrl.deadend._config import Config
 from purejaxrl.deadend._encoder import Encoder, Steps
 from purejaxrl.deadend._ensemble import state_spec
 from purejaxrl.deadend._features import Features
-from purejaxrl.parts._networks import Network
-from purejaxrl.parts._q_learning import q_network
+from purejaxrl.parts import Network, q_network
 
 _ROWS_PER_CALL = 4096
 

@@ -1,20 +1,13 @@
-"""Layers: dense, noisy, and a convolution with a fast path for the CPU."""
+"""The layers of the default torso and of the heads."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.networks.products import (
-    KERNEL_SIZE,
-    column_means,
-    column_product,
-    conv_as_product,
-    native_conv,
-    prefers_columns,
-)
+from purejaxrl.networks import cpu
 
-SWAP_BATCH_AND_CHANNELS = (3, 1, 2, 0)
+KERNEL_SIZE = 3
 _NOISE_SCALE = 0.5
 
 
@@ -23,9 +16,12 @@ def _kernel_init(scale: float = 1.0) -> nn.initializers.Initializer:
 
 
 class Dense(nn.Module):
-    """A linear layer whose first outputs are about `scale` times its inputs.
+    """A linear layer from [batch, inputs] to [batch, size].
 
-    It takes [batch, features], or with `columns`, [features, batch].
+    Attributes:
+        size: The number of outputs.
+        scale: At initialisation, outputs are about this many times the size of the inputs.
+        columns: Take [inputs, batch] and return [size, batch].
     """
 
     size: int
@@ -37,15 +33,14 @@ class Dense(nn.Module):
         inputs = x.shape[0 if self.columns else 1]
         kernel = self.param("kernel", _kernel_init(self.scale), (inputs, self.size))
         bias = self.param("bias", nn.initializers.zeros, (self.size,))
-        if self.columns:
-            return column_product(kernel, x) + bias[:, None]
-        if prefers_columns(len(x)):
-            return (column_product(kernel, x.T) + bias[:, None]).T
-        return x @ kernel + bias[None]
+        return cpu.dense(x, kernel, bias, self.columns)
 
 
 class NoisyDense(nn.Module):
-    """A linear layer with factorised noise (Fortunato 2018), when given the `noise` stream."""
+    """A linear layer from [batch, inputs] to [batch, size] with factorised noise (Fortunato 2018).
+
+    Without the random stream "noise", it uses its mean weights.
+    """
 
     size: int
 
@@ -59,8 +54,7 @@ class NoisyDense(nn.Module):
         bias_spread = self.param("bias_spread", spread, bias.shape)
         if self.has_rng("noise"):
             noise = jax.random.normal(self.make_rng("noise"), (inputs + self.size,), jnp.float32)
-            # Else XLA draws the noise again for every weight that it multiplies.
-            noise = jax.lax.optimization_barrier(jnp.sign(noise) * jnp.sqrt(jnp.abs(noise)))
+            noise = cpu.compute_once(jnp.sign(noise) * jnp.sqrt(jnp.abs(noise)))
             rows, columns = noise[:inputs, None], noise[None, inputs:]
             kernel = kernel + kernel_spread * rows * columns
             bias = bias + bias_spread * columns
@@ -69,7 +63,7 @@ class NoisyDense(nn.Module):
 
 
 class Conv(nn.Module):
-    """A 3×3 convolution without padding, with the parameters of `flax.linen.Conv`."""
+    """An unpadded 3×3 `flax.linen.Conv`, with its parameters, of [batch, h, w, channels]."""
 
     filters: int
 
@@ -80,31 +74,17 @@ class Conv(nn.Module):
         shape = (KERNEL_SIZE, KERNEL_SIZE, images.shape[-1], self.filters)
         kernel = self.param("kernel", _kernel_init(), shape)
         bias = self.param("bias", nn.initializers.zeros, (self.filters,))
-        images = images.transpose(SWAP_BATCH_AND_CHANNELS)
-        y = jax.lax.platform_dependent(images, kernel, cpu=conv_as_product, default=native_conv)
-        return (y + bias[:, None, None, None]).transpose(SWAP_BATCH_AND_CHANNELS)
+        return cpu.conv(images, kernel, bias)
 
 
 class LayerNorm(nn.Module):
-    """`flax.linen.LayerNorm`, with its parameters, over the first axis."""
+    """`flax.linen.LayerNorm`, with its parameters, over the first axis of [features, ...]."""
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         scale = self.param("scale", nn.initializers.ones, (len(x),))
         bias = self.param("bias", nn.initializers.zeros, (len(x),))
         centred = x.reshape(len(x), -1)
-        centred -= column_means(centred)
-        scores = centred * jax.lax.rsqrt(column_means(centred**2) + 1e-6)
+        centred -= cpu.column_means(centred)
+        scores = centred * jax.lax.rsqrt(cpu.column_means(centred**2) + 1e-6)
         return (scores * scale[:, None] + bias[:, None]).reshape(x.shape)
-
-
-@jax.custom_jvp
-def relu(x: jax.Array) -> jax.Array:
-    """max(x, 0), whose gradient reads the output, so that the input need not be kept."""
-    return jnp.maximum(x, 0)
-
-
-@relu.defjvp
-def _relu_jvp(inputs: tuple[jax.Array], slopes: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
-    y = relu(*inputs)
-    return y, jnp.where(y > 0, *slopes, 0.0)

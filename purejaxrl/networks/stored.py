@@ -11,7 +11,15 @@ from purejaxrl.networks.torso import Torso
 
 
 def network_settings(network: nn.Module) -> dict[str, Any]:
-    """Describe a network. One that text cannot rebuild gets the path `<name>`."""
+    """Describe a network in values that TOML and JSON can hold.
+
+    Args:
+        network: `Torso`, or a user's module.
+
+    Returns:
+        Its fields and, for a user's module, its import path under "path". A module that these
+        could not rebuild has only the path `<its class's name>`.
+    """
     fields = [f for f in dataclasses.fields(network) if f.name not in ("parent", "name")]
     values = {field.name: getattr(network, field.name) for field in fields}
     plain = {
@@ -27,7 +35,16 @@ def network_settings(network: nn.Module) -> dict[str, Any]:
 
 
 def network_from_path(path: str, fields: dict[str, Any], prefix: str) -> nn.Module:
-    """Build the module that the class or function at `path` makes from `fields`."""
+    """Build a user's network from its description.
+
+    Args:
+        path: `module:name` of a Flax module, of its class, or of a function that makes one.
+        fields: The keyword arguments to make it with. Lists become tuples.
+        prefix: Goes before a field's name in an error message.
+
+    Returns:
+        The module.
+    """
     require_path(path, "network")
     maker = load_object(path)
     if isinstance(maker, nn.Module):
@@ -43,6 +60,6 @@ def network_from_path(path: str, fields: dict[str, Any], prefix: str) -> nn.Modu
     return network
 
 
-def _is_plain(value: Any) -> bool:
+def _is_plain(value: object) -> bool:
     items = value if isinstance(value, tuple) else [value]
     return all(isinstance(item, bool | int | float | str) for item in items)

@@ -1,18 +1,18 @@
 """The default torso: from an observation to a vector of features."""
 
-from typing import Any
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from purejaxrl.core.settings import setting
-from purejaxrl.core.spec import ArraySpec, PyTree, Spec
-from purejaxrl.networks.layers import SWAP_BATCH_AND_CHANNELS, Conv, Dense, LayerNorm, relu
-from purejaxrl.networks.products import KERNEL_SIZE, laid_out, prefers_columns
+from purejaxrl.core.spec import Observation, Spec
+from purejaxrl.networks import cpu
+from purejaxrl.networks.layers import KERNEL_SIZE, Conv, Dense, LayerNorm
 
-_ACTIVATIONS: dict[str, Any] = {
-    "relu": relu,
+_ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "relu": cpu.relu,
     "tanh": nn.tanh,
     "elu": nn.elu,
     "gelu": nn.gelu,
@@ -21,8 +21,11 @@ _ACTIVATIONS: dict[str, Any] = {
 
 
 class Torso(nn.Module):
-    """An MLP over all arrays of an observation. Images, [height, width, channels], go through
-    3×3 convolutions first."""
+    """The default network: an MLP over all arrays of an observation.
+
+    It takes any pytree of float arrays shaped [batch, ...], and returns [batch, features]. Images,
+    [batch, height, width, channels], go through 3×3 convolutions first.
+    """
 
     hidden_sizes: tuple[int, ...] = setting((64, 64), "Units in each hidden layer.", low=1)
     activation: str = setting("relu", "The nonlinearity.", choices=tuple(_ACTIVATIONS))
@@ -37,9 +40,9 @@ class Torso(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, observation: PyTree) -> jax.Array:
+    def __call__(self, observation: Observation) -> jax.Array:
         leaves = jax.tree.leaves(observation)
-        columns = prefers_columns(len(leaves[0]))
+        columns = cpu.prefers_columns(len(leaves[0]))
         axis = 0 if columns else 1
         x = jnp.concatenate([self._flatten(leaf, columns) for leaf in leaves], axis)
         for size in self.hidden_sizes:
@@ -49,11 +52,11 @@ class Torso(nn.Module):
     def _flatten(self, x: jax.Array, columns: bool) -> jax.Array:
         if not (is_image(x.shape[1:]) and self.channels):
             x = x.reshape(len(x), -1)
-            return laid_out(x.T) if columns else x
+            return cpu.laid_out(x.T) if columns else x
         for filters in self.channels:
-            # XLA cancels these transposes against those inside Conv and of the next layer.
-            maps = self._activate(Conv(filters)(x).transpose(SWAP_BATCH_AND_CHANNELS), 0)
-            x = maps.transpose(SWAP_BATCH_AND_CHANNELS)
+            # Channels go first for the layer norm. These transposes cancel those in `cpu.conv`.
+            maps = self._activate(Conv(filters)(x).transpose(cpu.SWAP_BATCH_AND_CHANNELS), 0)
+            x = maps.transpose(cpu.SWAP_BATCH_AND_CHANNELS)
         x = maps.reshape(-1, len(x))
         return x if columns else x.T
 
@@ -64,27 +67,10 @@ class Torso(nn.Module):
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
-    """Tell whether one array of an observation is convolved."""
+    """Tell whether `Torso` convolves an array of this shape, given without its batch axis."""
     return len(shape) == 3 and min(shape[:2]) >= KERNEL_SIZE
 
 
 def has_image(spec: Spec) -> bool:
-    """Tell whether any array of the observation is convolved."""
+    """Tell whether `Torso` convolves any array of the `spec`'s observation."""
     return any(is_image(array.shape) for array in jax.tree.leaves(spec.observation))
-
-
-def as_floats(spec: Spec, observation: PyTree) -> PyTree:
-    """Return what a torso sees: float32 arrays, with indices one-hot."""
-
-    def convert(array: ArraySpec, x: jax.Array) -> jax.Array:
-        if array.categories:
-            return jax.nn.one_hot(x, array.categories, dtype=jnp.float32)
-        return jnp.asarray(x, jnp.float32)
-
-    return jax.tree.map(convert, spec.observation, observation)
-
-
-def as_vector(spec: Spec, observation: PyTree) -> jax.Array:
-    """Return a batch of observations as rows of floats."""
-    leaves = jax.tree.leaves(as_floats(spec, observation))
-    return jnp.concatenate([x.reshape(len(x), -1) for x in leaves], axis=-1)

@@ -1,3 +1,82 @@
-"""What the built-in agents are made of."""
+"""What the built-in agents are made of. A copy of any agent's file is a supported agent.
 
-__all__: list[str] = []
+Use it as `from purejaxrl import parts`. The names are listed by job in docs/parts.md.
+"""
+
+from purejaxrl.core.agent import Decision, Metrics
+from purejaxrl.core.moments import Moments
+from purejaxrl.core.settings import setting
+from purejaxrl.core.spec import Carry, Key, Observation, Params
+from purejaxrl.core.transition import checked_batch, checked_rollout
+from purejaxrl.parts._acting import epsilon, epsilon_greedy, greedy_action, jit_act
+from purejaxrl.parts._config import (
+    ActorCriticConfig,
+    AgentConfig,
+    EpsilonGreedyConfig,
+    LearningConfig,
+    MinibatchConfig,
+    QConfig,
+    RecurrentConfig,
+    SupportConfig,
+    checked_config,
+)
+from purejaxrl.parts._distributions import Categorical, Gaussian, SquashedGaussian
+from purejaxrl.parts._heads import DeterministicHead, LinearHead, PolicyHead, QHead, SquashedHead
+from purejaxrl.parts._losses import expectation, gather, regression_loss, td_loss
+from purejaxrl.parts._networks import Critics, Network, q_network
+from purejaxrl.parts._state import State, minimize_epochs
+from purejaxrl.parts._targets import (
+    bootstrap,
+    categorical_target,
+    greedy_value,
+    lambda_returns,
+    td_target,
+)
+
+__all__ = [
+    "ActorCriticConfig",
+    "AgentConfig",
+    "Carry",
+    "Categorical",
+    "Critics",
+    "Decision",
+    "DeterministicHead",
+    "EpsilonGreedyConfig",
+    "Gaussian",
+    "Key",
+    "LearningConfig",
+    "LinearHead",
+    "Metrics",
+    "MinibatchConfig",
+    "Moments",
+    "Network",
+    "Observation",
+    "Params",
+    "PolicyHead",
+    "QConfig",
+    "QHead",
+    "RecurrentConfig",
+    "SquashedGaussian",
+    "SquashedHead",
+    "State",
+    "SupportConfig",
+    "bootstrap",
+    "categorical_target",
+    "checked_batch",
+    "checked_config",
+    "checked_rollout",
+    "epsilon",
+    "epsilon_greedy",
+    "expectation",
+    "gather",
+    "greedy_action",
+    "greedy_value",
+    "jit_act",
+    "lambda_returns",
+    "minimize_epochs",
+    "q_network",
+    "regression_loss",
+    "setting",
+    "td_loss",
+    "td_target",
+]

@@ -1,68 +1,84 @@
-"""The mechanics of acting: carries, and the two ways in which agents pick actions."""
+"""Choosing actions from Q-values, and the decorator of an agent's `act`."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
+from purejaxrl.core.agent import Decision
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.spec import PyTree, Spec, leading_shape
-from purejaxrl.core.transition import Batch
-from purejaxrl.core.trees import take
-from purejaxrl.parts._distributions import Categorical, epsilon_greedy
-from purejaxrl.parts._learning import State, epsilon
-from purejaxrl.parts._networks import Network
-
-Decision = tuple[jax.Array, PyTree, dict[str, PyTree]]
-"""Actions, the next carry, and the extras to store with the transition."""
-
-jit_act: Callable[..., Any] = functools.partial(jax.jit, static_argnames="explore")
+from purejaxrl.core.spec import Key, Observation, leading_shape
+from purejaxrl.parts._config import EpsilonGreedyConfig
+from purejaxrl.parts._state import State
 
 
-def batch_rows(spec: Spec, observation: PyTree) -> int:
-    """Return how many observations `act` was given."""
-    leading = leading_shape(spec, observation)
-    if len(leading) != 1:
-        raise UsageError(
-            f"act takes observations with one batch axis, not {len(leading)}. "
-            "For a single one, pass observation[None]."
-        )
-    return leading[0]
+def jit_act(act: Callable[..., Decision]) -> Callable[..., Decision]:
+    """Compile an agent's `act`, and have it refuse observations without exactly one batch axis.
+
+    Args:
+        act: `(state, observation, key, carry=None, *, explore=True) -> Decision`.
+
+    Returns:
+        The same function under `jax.jit`, with `explore` static.
+    """
+
+    @functools.wraps(act)
+    def checked(state: State, observation: Observation, *args: Any, **kwargs: Any) -> Decision:
+        if (axes := len(leading_shape(state.spec, observation))) != 1:
+            raise UsageError(
+                f"act takes observations with one batch axis, not {axes}. "
+                "For a single one, pass observation[None]."
+            )
+        return act(state, observation, *args, **kwargs)
+
+    return jax.jit(checked, static_argnames="explore")
 
 
-def carry_size(config: Any) -> int:
-    """Return the size of the GRU, or 0 without one."""
-    return config.carry_size if config.recurrent else 0
+def greedy_action(values: jax.Array) -> jax.Array:
+    """Pick the action with the highest value; the first of them in a tie.
+
+    Args:
+        values: [..., actions].
+
+    Returns:
+        int32 [...].
+    """
+    return jnp.argmax(values, axis=-1).astype(jnp.int32)
 
 
-def forward(
-    network: Network, params: PyTree, observation: PyTree, carry: PyTree
-) -> tuple[Any, PyTree, dict[str, PyTree]]:
-    """Run one step. A recurrent network's extras hold the carry that the step began with."""
-    rows = batch_rows(network.spec, observation)
-    carry = network.blank_carry(rows) if carry is None else carry
-    outputs, next_carry = network.step(params, observation, carry)
-    return outputs, next_carry, {"carry": carry} if network.carry_size else {}
+def epsilon(state: State[EpsilonGreedyConfig]) -> jax.Array:
+    """Return the present chance of a random action.
+
+    Args:
+        state: Its count of updates gives the place on ε's linear schedule.
+
+    Returns:
+        A scalar between `epsilon_start` and `epsilon_end`.
+    """
+    config = state.config
+    fraction = jnp.minimum(state.progress() / config.epsilon_fraction, 1.0)
+    return config.epsilon_start + fraction * (config.epsilon_end - config.epsilon_start)
 
 
-def choose(state: State, values: jax.Array, key: jax.Array, explore: bool) -> jax.Array:
-    """Pick from Q-values: ε-greedily when exploring, else the best."""
-    return epsilon_greedy(key, values, epsilon(state)) if explore else Categorical(values).mode()
+def epsilon_greedy(
+    state: State[EpsilonGreedyConfig], values: jax.Array, key: Key, *, explore: bool = True
+) -> jax.Array:
+    """Pick the greedy action, or with probability `epsilon(state)` a uniformly random one.
 
+    Args:
+        state: Gives ε.
+        values: [..., actions].
+        key: One key for all rows, each of which is drawn independently.
+        explore: False always picks the greedy action.
 
-def stored(batch: Batch, name: str, like: jax.Array | None = None) -> PyTree:
-    """Return one of the extras that `act` gave. Any shape but that of `like` would broadcast."""
-    if name not in batch.extras:
-        raise UsageError(f"batch.extras lacks {name!r}: store the extras that act returns.")
-    if like is not None and batch.extras[name].shape != like.shape:
-        raise UsageError(
-            f"batch.extras[{name!r}] has the wrong shape: store it as act returns it, "
-            "behind the same leading axes as the rest of the batch."
-        )
-    return batch.extras[name]
-
-
-def first_carry(config: Any, batch: Batch) -> PyTree:
-    """Return the stored carry from which a batch over time starts."""
-    return take(stored(batch, "carry"), 0) if config.recurrent else ()
+    Returns:
+        int32 [...].
+    """
+    if not explore:
+        return greedy_action(values)
+    count = values.shape[-1]
+    coin, draw = jax.random.uniform(key, (2, *values.shape[:-1]))
+    random_action = jnp.minimum((draw * count).astype(jnp.int32), count - 1)
+    return jnp.where(coin < epsilon(state), random_action, greedy_action(values))

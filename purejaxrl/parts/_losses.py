@@ -1,36 +1,82 @@
-"""Pieces of losses, on arrays."""
+"""Losses on values, and the ways of reading values from a network's outputs."""
 
 import chex
 import jax
 import jax.numpy as jnp
 import optax
 
+from purejaxrl.core.agent import PRIORITY, Metrics
+from purejaxrl.core.errors import unknown_name
+from purejaxrl.core.transition import Batch
 
-def select(values: jax.Array, action: jax.Array) -> jax.Array:
-    """Pick each row's action from the axis after the batch axes; faster than a gather."""
+_REGRESSIONS = {"squared": optax.l2_loss, "huber": optax.huber_loss}
+
+
+def gather(values: jax.Array, action: jax.Array) -> jax.Array:
+    """Pick each sample's entry for its own action.
+
+    Args:
+        values: [*batch, actions, ...].
+        action: Integers, [*batch].
+
+    Returns:
+        [*batch, ...].
+    """
     axis = action.ndim
     chex.assert_equal_shape_prefix([values, action], axis)
+    # A masked sum fuses with its neighbours, where the gradient of indexing is a scatter.
     index = jnp.expand_dims(action, tuple(range(axis, values.ndim)))
     chosen = jax.lax.broadcasted_iota(jnp.int32, values.shape, axis) == index
     return jnp.sum(jnp.where(chosen, values, 0.0), axis=axis)
 
 
-def regression(error: jax.Array, kind: str) -> jax.Array:
-    """Return δ²/2 (`squared`), or that continued linearly beyond |δ| = 1 (`huber`)."""
-    return optax.huber_loss(error) if kind == "huber" else optax.l2_loss(error)
-
-
-def project(atoms: jax.Array, probabilities: jax.Array, support: jax.Array) -> jax.Array:
-    """Share the mass at each of `atoms` between its two neighbours on the even `support`."""
-    chex.assert_equal_shape([atoms, probabilities])
-    size = len(support)
-    position = (atoms - support[0]) / (support[-1] - support[0]) * (size - 1)
-    position = jnp.clip(position, 0, size - 1)
-    grid = jax.lax.broadcasted_iota(jnp.float32, (*atoms.shape, size), atoms.ndim)
-    share = jnp.maximum(1 - jnp.abs(position[..., None] - grid), 0)
-    return jnp.sum(probabilities[..., None] * share, axis=-2)
-
-
 def expectation(logits: jax.Array, support: jax.Array) -> jax.Array:
-    """Return Σ z·p."""
+    """Return the mean Σ z·p of categorical distributions over returns.
+
+    Args:
+        logits: [..., atoms].
+        support: The returns z, [atoms].
+
+    Returns:
+        [...].
+    """
     return jnp.sum(jax.nn.softmax(logits) * jnp.broadcast_to(support, logits.shape), axis=-1)
+
+
+def regression_loss(error: jax.Array, kind: str = "squared") -> jax.Array:
+    """Return the loss on each TD error δ.
+
+    Args:
+        error: δ, of any shape.
+        kind: "squared" is δ²/2, and "huber" continues that linearly beyond |δ| = 1.
+
+    Returns:
+        The losses, shaped like `error`.
+    """
+    if kind not in _REGRESSIONS:
+        raise unknown_name("loss", kind, _REGRESSIONS)
+    return _REGRESSIONS[kind](error)
+
+
+def td_loss(
+    batch: Batch, values: jax.Array, target: jax.Array, kind: str = "squared"
+) -> tuple[jax.Array, Metrics]:
+    """Regress the values of one critic, or of several, on a target.
+
+    Args:
+        batch: Gives the importance weights, if it has any.
+        values: Q(s, a), [*batch] or [critics, *batch].
+        target: [*batch].
+        kind: As in `regression_loss`.
+
+    Returns:
+        The mean loss, summed over critics, and two metrics: "q", the mean value, and "priority",
+        each sample's absolute error averaged over critics, [*batch].
+    """
+    chex.assert_equal_shape([batch.reward, target])
+    chex.assert_equal_shape_suffix([values, target], target.ndim)
+    error = jnp.broadcast_to(target, values.shape) - values
+    losses, priority = regression_loss(error, kind), jnp.abs(error)
+    if values.ndim > target.ndim:
+        losses, priority = losses.sum(axis=0), priority.mean(axis=0)
+    return batch.mean(losses), {"q": values.mean(), PRIORITY: priority}

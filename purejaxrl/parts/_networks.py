@@ -1,26 +1,43 @@
-"""A torso and a head, with an optional GRU between them."""
+"""Networks as pure functions of their parameters: a torso, an optional GRU and a head."""
 
 import dataclasses
 import functools
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.spec import PyTree, Spec, blank_observation, leading_shape
-from purejaxrl.core.trees import merge_leading, reset_where, take
+from purejaxrl.core.spec import (
+    Carry,
+    Key,
+    Observation,
+    Params,
+    PyTree,
+    Spec,
+    as_floats,
+    blank_observation,
+    leading_shape,
+)
+from purejaxrl.core.trees import merge_leading, reset_where
+from purejaxrl.networks import cpu
 from purejaxrl.networks.layers import Dense
-from purejaxrl.networks.torso import Torso, as_floats
-from purejaxrl.parts.heads import Linear
+from purejaxrl.networks.torso import Torso
+from purejaxrl.parts._config import LearningConfig, QConfig, RecurrentConfig
+from purejaxrl.parts._heads import LinearHead, QHead
 
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    """Functions of parameters and observations. With a `carry_size` it is recurrent.
+    """A function of parameters and observations. It holds no arrays, so build it where needed.
 
     Torsos and heads always see one batch axis; any others are merged for them.
+
+    Attributes:
+        spec: Describes the observations, which reach the torso as float32 with indices one-hot.
+        torso: From observations to [batch, features]; usually `config.network`.
+        head: From features to the outputs, which may be any pytree.
+        carry_size: Units in a GRU between the two. 0 makes the network feed-forward.
     """
 
     spec: Spec
@@ -28,41 +45,80 @@ class Network:
     head: nn.Module
     carry_size: int = 0
 
+    @classmethod
+    def mlp(cls, inputs: int, outputs: int) -> "Network":
+        """Build an MLP with one hidden layer of 64 units, for an agent's auxiliary models.
+
+        Args:
+            inputs: The length of the vectors that it takes.
+            outputs: The length of those that it returns.
+
+        Returns:
+            A network from [..., inputs] to [..., outputs].
+        """
+        spec = Spec.discrete(jax.ShapeDtypeStruct((inputs,), jnp.float32), 1)
+        return cls(spec, Torso(hidden_sizes=(64,)), LinearHead(outputs))
+
     @functools.partial(jax.jit, static_argnums=0)
-    def init(self, key: jax.Array) -> PyTree:
-        """Return new parameters."""
+    def init(self, key: Key) -> Params:
+        """Return parameters drawn with `key`: a dict of "torso", "head" and, with a GRU, "cell"."""
         keys = jax.random.split(key, 3)
         observation = as_floats(self.spec, blank_observation(self.spec, 1))
-        x, torso = init_torso(self.torso, keys[0], observation)
+        x, torso = _init_torso(self.torso, keys[0], observation)
         params = {"torso": torso}
         if self.carry_size:
-            (x, _), cell = self._cell.init_with_output(keys[1], self.blank_carry(1), x)
+            (x, _), cell = self._cell.init_with_output(keys[1], self.initial_carry(1), x)
             params["cell"] = cell["params"]
         return params | {"head": self.head.init(keys[2], x)["params"]}
 
-    def __call__(self, params: PyTree, observation: PyTree, noise: jax.Array | None = None) -> Any:
-        """Return the outputs of a feed-forward network. A `noise` key drives noisy layers."""
-        return self._head(params, self._features(params, observation), noise)
+    def __call__(self, params: Params, observation: Observation, key: Key | None = None) -> PyTree:
+        """Apply a feed-forward network.
 
-    def step(self, params: PyTree, observation: PyTree, carry: PyTree) -> tuple[Any, PyTree]:
-        """Return the outputs and the next carry, which is () for a feed-forward network."""
+        Args:
+            params: From `init`.
+            observation: [*batch, ...], with any number of batch axes.
+            key: Drives noisy layers, which without it use their mean weights.
+
+        Returns:
+            The head's outputs, [*batch, ...].
+        """
+        return self._head(params, self._features(params, observation), key)
+
+    def step(self, params: Params, observation: Observation, carry: Carry) -> tuple[PyTree, Carry]:
+        """Apply a recurrent or feed-forward network for one step.
+
+        Args:
+            params: From `init`.
+            observation: [*batch, ...].
+            carry: [*batch, carry_size]. A feed-forward network ignores it.
+
+        Returns:
+            The head's outputs, [*batch, ...], and the next carry, which is () without a GRU.
+        """
         if not self.carry_size:
             return self(params, observation), ()
         carry = self._advance(params, carry, self._features(params, observation))
         return self._head(params, carry), carry
 
     def unroll(
-        self, params: PyTree, observation: PyTree, carry: PyTree, done: jax.Array
-    ) -> tuple[Any, PyTree]:
-        """Run over [time, batch], starting afresh after each `done`.
+        self, params: Params, observation: Observation, carry: Carry, done: jax.Array
+    ) -> tuple[PyTree, Carry]:
+        """Apply a recurrent or feed-forward network over time.
 
-        Also returns the carry after every step, from before any reset: the one with which that
-        step's next observation must be read.
+        Args:
+            params: From `init`.
+            observation: [time, batch, ...].
+            carry: That before the first step, [batch, carry_size].
+            done: [time, batch]. The step after an ending starts from a carry of zeros.
+
+        Returns:
+            The head's outputs, [time, batch, ...], and the carry after every step, from before any
+            reset. Pass those carries to `step` to evaluate the steps' next observations.
         """
         if not self.carry_size:
             return self(params, observation), ()
 
-        def advance(carry: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[Any, jax.Array]:
+        def advance(carry: Carry, step: tuple[jax.Array, jax.Array]) -> tuple[Carry, Carry]:
             features, ended = step
             carry = self._advance(params, carry, features)
             return reset_where(ended, carry), carry
@@ -70,33 +126,46 @@ class Network:
         _, carries = jax.lax.scan(advance, carry, (self._features(params, observation), done))
         return self._head(params, carries), carries
 
-    def blank_carry(self, rows: int) -> PyTree:
-        """Return the carry of new episodes."""
-        return jnp.zeros((rows, self.carry_size), jnp.float32) if self.carry_size else ()
+    def initial_carry(self, batch_size: int) -> Carry:
+        """Return new episodes' carry: zeros, [batch_size, carry_size], or () without a GRU."""
+        return jnp.zeros((batch_size, self.carry_size), jnp.float32) if self.carry_size else ()
 
     @property
     def _cell(self) -> nn.Module:
         return nn.GRUCell(self.carry_size, parent=None)
 
-    def _advance(self, params: PyTree, carry: jax.Array, features: jax.Array) -> Any:
+    def _advance(self, params: Params, carry: Carry, features: jax.Array) -> Carry:
         return self._cell.apply({"params": params["cell"]}, carry, features)[0]
 
-    def _features(self, params: PyTree, observation: PyTree) -> jax.Array:
+    def _features(self, params: Params, observation: Observation) -> jax.Array:
         leading = leading_shape(self.spec, observation)
         rows = merge_leading(as_floats(self.spec, observation), len(leading))
         return _split_leading(self.torso.apply({"params": params["torso"]}, rows), leading)
 
-    def _head(self, params: PyTree, features: jax.Array, noise: jax.Array | None = None) -> Any:
+    def _head(self, params: Params, features: jax.Array, key: Key | None = None) -> PyTree:
         rows = merge_leading(features, features.ndim - 1)
-        streams = None if noise is None else {"noise": noise}
+        streams = None if key is None else {"noise": key}
         outputs = self.head.apply({"params": params["head"]}, rows, rngs=streams)
         return _split_leading(outputs, features.shape[:-1])
 
 
-def vector_network(inputs: int, outputs: int) -> Network:
-    """Return a small MLP between vectors, for the auxiliary models of an agent."""
-    spec = Spec.discrete(jax.ShapeDtypeStruct((inputs,), jnp.float32), 1)
-    return Network(spec, Torso(hidden_sizes=(64,)), Linear(outputs))
+def q_network(
+    spec: Spec, config: LearningConfig, *, outputs: int | None = None, noisy: bool = False
+) -> Network:
+    """Build the network of a Q-learner: `config.network` under a `QHead`.
+
+    Args:
+        spec: A task with discrete actions.
+        config: A `QConfig` can make the network dueling, and a `RecurrentConfig` recurrent.
+        outputs: As in `QHead`.
+        noisy: As in `QHead`.
+
+    Returns:
+        A network whose outputs are [..., actions], or [..., actions, outputs].
+    """
+    head = QHead(spec, outputs, isinstance(config, QConfig) and config.dueling, noisy)
+    gru_size = config.gru_size if isinstance(config, RecurrentConfig) else 0
+    return Network(spec, config.network, head, gru_size)
 
 
 class _ActionValue(nn.Module):
@@ -104,7 +173,7 @@ class _ActionValue(nn.Module):
     head: nn.Module
 
     @nn.compact
-    def __call__(self, observation: PyTree, action: jax.Array) -> jax.Array:
+    def __call__(self, observation: Observation, action: jax.Array) -> jax.Array:
         if isinstance(self.torso, Torso):
             return self.head(self.torso((observation, action)))
         # A user's torso sees only the observation, so the action joins in a layer of ours.
@@ -115,7 +184,15 @@ class _ActionValue(nn.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Critics:
-    """`count` independent functions of an observation and a continuous action on [−1, 1]."""
+    """Independent functions of an observation and a continuous action.
+
+    Attributes:
+        spec: The task.
+        torso: `rl.Torso` reads the action beside the observation. Any other module gets the
+            observation alone, and the action joins its features in one more layer.
+        head: From features to one critic's outputs.
+        count: How many critics there are.
+    """
 
     spec: Spec
     torso: nn.Module
@@ -123,27 +200,33 @@ class Critics:
     count: int = 2
 
     @functools.partial(jax.jit, static_argnums=0)
-    def init(self, key: jax.Array) -> PyTree:
-        """Return new parameters."""
+    def init(self, key: Key) -> Params:
+        """Return parameters drawn with `key`, each array stacked as [count, ...]."""
         observation = as_floats(self.spec, blank_observation(self.spec, 1))
         action = jnp.zeros((1, *self.spec.action_shape), jnp.float32)
         keys = jax.random.split(key, self.count)
         return jax.vmap(lambda key: self._module.init(key, observation, action)["params"])(keys)
 
-    def __call__(self, params: PyTree, observation: PyTree, action: jax.Array) -> jax.Array:
-        """Return outputs shaped [critics, batch, ...]."""
+    def __call__(self, params: Params, observation: Observation, action: jax.Array) -> jax.Array:
+        """Apply every critic in `params`.
+
+        Args:
+            params: From `init`, or a slice of their first axis for fewer critics.
+            observation: [batch, ...].
+            action: Normalised to [−1, 1], [batch, dimensions].
+
+        Returns:
+            The head's outputs, [critics, batch, ...].
+        """
         floats = as_floats(self.spec, observation)
-        # One after another: on a CPU that stays in cache, where a batched product does not.
-        count = len(jax.tree.leaves(params)[0])
-        each = ({"params": take(params, index)} for index in range(count))
-        return jnp.stack([self._module.apply(one, floats, action) for one in each])
+        return cpu.map_in_turn(lambda p: self._module.apply({"params": p}, floats, action), params)
 
     @property
-    def _module(self) -> Any:
+    def _module(self) -> nn.Module:
         return _ActionValue(self.torso, self.head, parent=None)
 
 
-def init_torso(torso: nn.Module, key: jax.Array, observation: PyTree) -> tuple[jax.Array, PyTree]:
+def _init_torso(torso: nn.Module, key: Key, observation: Observation) -> tuple[jax.Array, Params]:
     """Initialise a torso on a batch of one, and check that it is one that agents can use."""
     features, variables = torso.init_with_output(key, observation)
     name = type(torso).__name__

@@ -5,9 +5,9 @@ from scipy import stats
 from scipy.special import softmax
 
 from purejaxrl.core.moments import Moments
+from purejaxrl.networks.cpu import permutations
 from purejaxrl.parts._distributions import Categorical, SquashedGaussian, tanh_log_jacobian
-from purejaxrl.parts._losses import project
-from purejaxrl.parts._rollouts import permutations
+from purejaxrl.parts._targets import project
 
 SUPPORT = np.linspace(-5, 5, 11, dtype=np.float32)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import purejaxrl as rl
-from purejaxrl.parts._returns import lambda_returns, td_target
+from purejaxrl.parts import lambda_returns, td_target
 from tests.agents import equations_over_time
 
 

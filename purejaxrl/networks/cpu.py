@@ -1,0 +1,189 @@
+"""Everything that exists only to make XLA's CPU back end fast. None of it changes the mathematics.
+
+Two habits of that back end explain most of this file:
+
+- It fuses a cheap operation into each of its readers, and so repeats it, often unvectorised.
+  `compute_once` and `laid_out` stop that.
+- Its fast matrix products refuse a transposed left operand, which is what the gradient of a dense
+  layer has when examples are rows. With examples as columns, [features, batch], only the small
+  kernel is ever transposed, and narrow layers vectorise along the batch.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from purejaxrl.core.spec import Key, PyTree
+from purejaxrl.core.trees import take
+
+SWAP_BATCH_AND_CHANNELS = (3, 1, 2, 0)
+_FEWEST_COLUMNS = 32
+_NARROW = 8
+_MOST_INDEX_BITS = 14
+
+compute_once = jax.lax.optimization_barrier
+"""Returns a pytree unchanged, but keeps XLA from repeating its computation inside its readers."""
+
+
+def laid_out(array: jax.Array) -> jax.Array:
+    """Return `array` unchanged. On a CPU it is really stored in this order, transposes done."""
+    flat = jax.lax.platform_dependent(array.reshape(-1), cpu=compute_once, default=lambda x: x)
+    return flat.reshape(array.shape)
+
+
+def flatten(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Run an optimiser on all parameters as one vector, which takes a third of the kernels.
+
+    Args:
+        optimizer: One that does not depend on the shapes or names of the parameters.
+
+    Returns:
+        `optax.flatten(optimizer)`, with the gradients and the updates each computed once.
+    """
+
+    def update_vector(grads: jax.Array, state: PyTree, params: PyTree = None) -> PyTree:
+        updates, state = optimizer.update(grads, state, params)
+        return compute_once(updates), state
+
+    flat = optax.flatten(optax.GradientTransformation(optimizer.init, update_vector))
+
+    def update(grads: PyTree, state: PyTree, params: PyTree = None) -> PyTree:
+        updates, state = flat.update(compute_once(grads), state, params)
+        return jax.tree.map(lambda new, old: new.astype(old.dtype), updates, grads), state
+
+    return optax.GradientTransformation(flat.init, update)
+
+
+def map_in_turn(function: Callable[[PyTree], PyTree], stacked: PyTree) -> jax.Array:
+    """Compute `jax.vmap(function)(stacked)` row by row: each stays in cache, as a batch does not.
+
+    Args:
+        function: From one row to an array.
+        stacked: A pytree of arrays with a short first axis, which is unrolled.
+
+    Returns:
+        The results, [rows, ...].
+    """
+    return jnp.stack([function(take(stacked, i)) for i in range(len(jax.tree.leaves(stacked)[0]))])
+
+
+def permutations(key: Key, count: int, size: int) -> jax.Array:
+    """Shuffle the integers below `size`, several times.
+
+    Args:
+        key: For all shuffles.
+        count: How many to make.
+        size: The length of each.
+
+    Returns:
+        int32 [count, size].
+    """
+    bits = size.bit_length()
+    if bits > _MOST_INDEX_BITS:
+        return jax.vmap(lambda one: jax.random.permutation(one, size))(jax.random.split(key, count))
+    # Sorting integers with random high bits and the index in the low bits is faster than sorting
+    # indices by separate keys. Longer indices would leave too few random bits.
+    noise = jax.random.bits(key, (count, size), jnp.uint32) << bits
+    shuffled = jnp.sort(noise | jnp.arange(size, dtype=jnp.uint32)[None], stable=False)
+    return (shuffled & (2**bits - 1)).astype(jnp.int32)
+
+
+def prefers_columns(batch_size: int) -> bool:
+    """Tell whether a batch is large enough to repay holding its examples as columns."""
+    return batch_size >= _FEWEST_COLUMNS
+
+
+def dense(x: jax.Array, kernel: jax.Array, bias: jax.Array, columns: bool) -> jax.Array:
+    """Apply a linear layer.
+
+    Args:
+        x: [batch, inputs], or with `columns` [inputs, batch].
+        kernel: [inputs, outputs].
+        bias: [outputs].
+        columns: Whether examples are columns, in `x` and in the result.
+
+    Returns:
+        [batch, outputs], or with `columns` [outputs, batch].
+    """
+    if columns:
+        return _column_product(kernel, x) + bias[:, None]
+    return dense(x.T, kernel, bias, True).T if prefers_columns(len(x)) else x @ kernel + bias[None]
+
+
+def conv(images: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
+    """Convolve without padding: by XLA's own convolution on accelerators, by a product on a CPU.
+
+    Args:
+        images: [batch, height, width, channels].
+        kernel: [size, size, channels, filters].
+        bias: [filters].
+
+    Returns:
+        [batch, height − size + 1, width − size + 1, filters].
+    """
+    images = images.transpose(SWAP_BATCH_AND_CHANNELS)
+    y = jax.lax.platform_dependent(images, kernel, cpu=conv_as_product, default=native_conv)
+    return (y + bias[:, None, None, None]).transpose(SWAP_BATCH_AND_CHANNELS)
+
+
+def native_conv(images: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Return `conv` without its bias, for images and a result shaped [channels, h, w, batch]."""
+    layout = ("CHWN", "HWIO", "CHWN")
+    return jax.lax.conv_general_dilated(images, kernel, (1, 1), "VALID", dimension_numbers=layout)
+
+
+def conv_as_product(images: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Return `native_conv` from shifted slices and one product: XLA's own is slow inside loops."""
+    height, width = (size - len(kernel) + 1 for size in images.shape[1:3])
+    # [height, width, channels, batch] is one plain transpose away from the stored observations.
+    cells, offsets = laid_out(images.transpose(1, 2, 0, 3)), range(len(kernel))
+    slices = [
+        cells[i : i + height, j : j + width].transpose(2, 0, 1, 3) for i in offsets for j in offsets
+    ]
+    kernel = kernel.reshape(-1, kernel.shape[-1])
+    patches = jnp.concatenate(slices).reshape(len(kernel), -1)
+    return _column_product(kernel, patches).reshape(-1, height, width, images.shape[-1])
+
+
+def column_means(columns: jax.Array) -> jax.Array:
+    """Return each column's mean in all of its rows, [features, batch] like `columns`."""
+
+    def as_products(columns: jax.Array) -> jax.Array:  # Faster than a sum, and so is the gradient.
+        ones = jnp.ones((len(columns), 1), columns.dtype)
+        return _column_product(ones.T, _column_product(ones / len(columns), columns))
+
+    def plainly(columns: jax.Array) -> jax.Array:
+        return jnp.broadcast_to(columns.mean(axis=0, keepdims=True), columns.shape)
+
+    return jax.lax.platform_dependent(columns, cpu=as_products, default=plainly)
+
+
+@jax.custom_vjp
+def _column_product(kernel: jax.Array, columns: jax.Array) -> jax.Array:
+    return laid_out(kernel.T) @ columns
+
+
+def _column_product_backward(
+    saved: tuple[jax.Array, jax.Array], cotangent: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    kernel, columns = saved
+    if len(cotangent) <= _NARROW:  # Else the whole loss is recomputed for every input of the layer.
+        cotangent = laid_out(cotangent)
+    return jax.lax.dot_general(columns, cotangent, (((1,), (1,)), ((), ()))), kernel @ cotangent
+
+
+_column_product.defvjp(lambda *inputs: (_column_product(*inputs), inputs), _column_product_backward)
+
+
+@jax.custom_jvp
+def relu(x: jax.Array) -> jax.Array:
+    """Return max(x, 0). Its gradient reads the output, so the input need not be kept."""
+    return jnp.maximum(x, 0)
+
+
+@relu.defjvp
+def _relu_jvp(inputs: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    y = relu(*inputs)
+    return y, jnp.where(y > 0, *tangents, 0.0)
