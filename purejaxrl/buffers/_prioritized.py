@@ -10,6 +10,7 @@ from purejaxrl.buffers._replay import Replay
 from purejaxrl.buffers._sum_tree import SumTree
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.settings import Settings, as_arrays, setting, validate
+from purejaxrl.core.spec import Key
 from purejaxrl.core.transition import Batch, Transition
 
 # A sequence's priority mixes its largest and its mean error (Kapturowski 2019).
@@ -48,6 +49,9 @@ class PrioritizedReplay(struct.PyTreeNode):
             priority_epsilon: ε, added to every priority so that nothing is starved.
             demo_bonus: Takes the place of ε for demonstrations.
             **options: Those of `Replay.create`, `capacity` among them.
+
+        Returns:
+            The buffer. Any demonstrations start with priority 1.
         """
         given: dict[str, Any] = {
             "priority_exponent": priority_exponent,
@@ -74,7 +78,14 @@ class PrioritizedReplay(struct.PyTreeNode):
         return self._replay.can_sample
 
     def add(self, transitions: Transition) -> Self:
-        """Write transitions shaped [environments, ...] or [time, environments, ...]."""
+        """Write transitions over the oldest ones, with the highest priority so far.
+
+        Args:
+            transitions: [environments] or [time, environments].
+
+        Returns:
+            The new buffer.
+        """
         replay = self._replay.add(transitions)
         layout = replay._layout
         # A slot can be drawn once its whole sequence has been written.
@@ -84,16 +95,23 @@ class PrioritizedReplay(struct.PyTreeNode):
 
     def sample(
         self,
-        key: jax.Array,
+        key: Key,
         batch_size: int,
         *,
         gamma: float | jax.Array | None = None,
         importance_exponent: float | jax.Array = 0.4,
     ) -> tuple[Batch, jax.Array]:
-        """Draw once from each equal slice of the mass. Returns the batch and its slots.
+        """Draw once from each equal slice of the total priority.
 
-        Weights are scaled so that the batch's largest is 1. The newest transitions of combined
-        replay are not drawn, and weigh 1.
+        Args:
+            key: For the draw.
+            batch_size: How many transitions or sequences, those of `combined` included.
+            gamma: The agent's discount. It is needed if `n_step` is above 1.
+            importance_exponent: β. At 1 the weights fully correct for the priorities.
+
+        Returns:
+            A batch as `Replay.sample` gives it, and its slots, [batch_size]. Its `weight` is scaled
+            so that the largest is 1. The newest transitions of combined replay weigh 1.
         """
         replay, draws = self._replay, self._replay._draws(batch_size)
         position = (jnp.arange(draws) + jax.random.uniform(key, (draws,), jnp.float32)) / draws
@@ -107,7 +125,12 @@ class PrioritizedReplay(struct.PyTreeNode):
     def update_priorities(self, slots: jax.Array, priority: jax.Array) -> Self:
         """Set priorities from an update's `metrics["priority"]`, before the next `add`.
 
-        Where a slot is repeated, its largest priority wins.
+        Args:
+            slots: From `sample`, [batch_size]. Where one is repeated, its largest priority wins.
+            priority: TD errors, [batch_size], or for sequences [time, batch_size].
+
+        Returns:
+            The new buffer.
         """
         layout, settings, error = self._replay._layout, self._settings, jnp.abs(priority)
         if layout.sequence_length and error.ndim == 2:

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from purejaxrl.buffers._table import Table
@@ -38,6 +39,7 @@ class Layout:
         return ((self.sequence_length or 1) - 1) * self.stride
 
     def check(self) -> None:
+        """Raise `UsageError` for sizes that are out of range or do not fit together."""
         for name in ("capacity", "num_envs", "n_step", "sequence_length", "combined"):
             value, least = getattr(self, name), 0 if name == "combined" else 1
             if value is not None and (not isinstance(value, int) or value < least):
@@ -89,6 +91,9 @@ class Replay(struct.PyTreeNode):
             sequence_length: Draw runs of consecutive steps, shaped [time, batch].
             combined: Put this many of the newest transitions in every batch.
             demos: Whole episodes, one after another, that are never overwritten.
+
+        Returns:
+            The buffer, which holds only the demonstrations, if any.
         """
         capacity = coerce("capacity", int, capacity)
         protected = 0 if demos is None else len(demos.reward)
@@ -101,7 +106,14 @@ class Replay(struct.PyTreeNode):
         return cls(size, cursor, table, layout)
 
     def add(self, transitions: Transition) -> Self:
-        """Write transitions shaped [environments, ...] or [time, environments, ...]."""
+        """Write transitions over the oldest ones.
+
+        Args:
+            transitions: [environments] or [time, environments].
+
+        Returns:
+            The new buffer.
+        """
         layout, count = self._layout, self._count(transitions)
         if count == layout.num_envs and layout.capacity % count == 0:
             # Every add is a multiple of num_envs, so this one cannot straddle the end.
@@ -121,7 +133,16 @@ class Replay(struct.PyTreeNode):
         return layout.protected + self.size > layout.pending
 
     def sample(self, key: Key, batch_size: int, *, gamma: float | jax.Array | None = None) -> Batch:
-        """Draw a batch, with replacement. With `n_step` above 1, pass the agent's own `gamma`."""
+        """Draw uniformly, with replacement.
+
+        Args:
+            key: For the draw.
+            batch_size: How many transitions or sequences, those of `combined` included.
+            gamma: The agent's discount. It is needed if `n_step` is above 1.
+
+        Returns:
+            A batch shaped [batch_size], or [sequence_length, batch_size].
+        """
         layout = self._layout
         drawable = layout.protected + self.size - layout.pending
         rank = jax.random.randint(key, (self._draws(batch_size),), 0, drawable, jnp.int32)
@@ -208,7 +229,7 @@ class Replay(struct.PyTreeNode):
 
 def _stored_form(example: Transition) -> Transition:
     def shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct(getattr(leaf, "shape", ()), jnp.result_type(leaf))
+        return jax.ShapeDtypeStruct(np.shape(leaf), jnp.result_type(leaf))
 
     example = jax.tree.map(shape_of, example)
     if example.reward.shape:

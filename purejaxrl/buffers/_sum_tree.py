@@ -20,6 +20,7 @@ class SumTree(struct.PyTreeNode):
 
     @classmethod
     def create(cls, size: int) -> "SumTree":
+        """Return a tree with at least `size` leaves, all of mass 0."""
         levels: list[jax.Array] = []
         while not levels or size > 1:
             size = -(-size // FAN_OUT)
@@ -28,10 +29,19 @@ class SumTree(struct.PyTreeNode):
 
     @property
     def total(self) -> jax.Array:
+        """The sum of all masses."""
         return self.levels[-1].sum()
 
     def set(self, index: jax.Array, mass: jax.Array) -> "SumTree":
-        """Set leaves. Where an index is repeated, its largest mass wins, on every back end."""
+        """Set the masses of some leaves.
+
+        Args:
+            index: [count]. Where one is repeated, its largest mass wins, on every back end.
+            mass: [count].
+
+        Returns:
+            The new tree.
+        """
         cell = jnp.divmod(index, FAN_OUT)
         cleared = self.levels[0].at[cell].set(0.0, mode=_IN_BOUNDS)
         levels = [cleared.at[cell].max(mass, mode=_IN_BOUNDS)]
@@ -47,15 +57,22 @@ class SumTree(struct.PyTreeNode):
         return SumTree(tuple(levels))
 
     def find(self, mass: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Return the leaf at each cumulative mass, and its own mass. It is never an empty one."""
+        """Find the leaf at each cumulative mass. It is never an empty one.
+
+        Args:
+            mass: From 0 to `total`, [count].
+
+        Returns:
+            The leaves' indices and their own masses, each [count].
+        """
         index = jnp.zeros(mass.shape, jnp.int32)
         for level in reversed(self.levels):
-            child, mass, found = _descend(level.at[index].get(mode=_IN_BOUNDS), mass)
+            child, mass, found = _choose_child(level.at[index].get(mode=_IN_BOUNDS), mass)
             index = index * FAN_OUT + child
         return index, found
 
 
-def _descend(children: jax.Array, mass: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _choose_child(children: jax.Array, mass: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Choose the last child that is not empty and starts at or before `mass`."""
     earlier = jnp.triu(jnp.ones((FAN_OUT, FAN_OUT), jnp.float32), 1)
     starts = jnp.matmul(children, earlier, precision="highest")

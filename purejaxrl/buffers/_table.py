@@ -71,13 +71,13 @@ class Table(struct.PyTreeNode):
         return leading
 
     def write_block(self, start: jax.Array | int, rows: PyTree) -> "Table":
-        """Overwrite consecutive rows."""
+        """Return the table with `rows`, [*batch, ...], written in order from slot `start`."""
         pairs = zip(self.arrays, self._pack(rows), strict=True)
         write = jax.lax.dynamic_update_slice_in_dim
         return self.replace(arrays=tuple(write(old, new, start, 0) for old, new in pairs))
 
     def write(self, slots: jax.Array, rows: PyTree) -> "Table":
-        """Overwrite the rows at distinct `slots`."""
+        """Return the table with `rows`, [*batch, ...], written at as many distinct `slots`."""
         arrays = tuple(
             old.at[slots].set(new, unique_indices=True, mode="promise_in_bounds")
             for old, new in zip(self.arrays, self._pack(rows), strict=True)
@@ -85,7 +85,7 @@ class Table(struct.PyTreeNode):
         return self.replace(arrays=arrays)
 
     def read(self, slots: jax.Array) -> PyTree:
-        """Return the rows at `slots`, which may have any shape."""
+        """Return the rows at `slots`, which may have any shape, as [*slots.shape, ...]."""
         slots = cpu.compute_once(slots)
         words, *own = (array.at[slots].get(mode="promise_in_bounds") for array in self.arrays)
         leaves, offset = [], 0

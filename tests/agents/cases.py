@@ -219,6 +219,10 @@ CONTRACT = {
 }
 CASES = CONTRACT | {
     "plain dqn": _discrete("dqn", equations.dqn, plain=True, double=False, loss="huber"),
+    "prioritized n-step sac": _continuous("sac", actors.sac, actors.sac_actor),
+    "plain sac_categorical": _continuous(
+        "sac_categorical", actors.sac_categorical, actors.sac_actor, plain=True
+    ),
     "on-policy successor": _discrete("successor", equations.successor, on_policy=True),
     "continuous curiosity": _continuous("curiosity", equations.curiosity, normalize=False),
 }

@@ -9,6 +9,7 @@ import pytest
 
 import purejaxrl as rl
 from purejaxrl.agents import dqn
+from purejaxrl.networks import cpu
 from purejaxrl.networks.layers import Conv, NoisyDense
 
 KEY = jax.random.key(0)
@@ -26,12 +27,12 @@ def random_variables(module, inputs):
 def assert_same_values_and_gradients(ours, plain, inputs):
     variables = random_variables(plain, inputs)
     chex.assert_trees_all_equal_shapes(jax.eval_shape(ours.init, KEY, inputs), variables)
-    slope = normal(*jax.eval_shape(plain.apply, variables, inputs).shape)
+    cotangent = normal(*jax.eval_shape(plain.apply, variables, inputs).shape)
 
     def results(module):
         def both(*arguments):
             value, pull_back = jax.vjp(module.apply, *arguments)
-            return value, pull_back(slope)
+            return value, pull_back(cotangent)
 
         with jax.default_matmul_precision("highest"):
             return jax.device_get(jax.jit(both)(variables, inputs))
@@ -42,6 +43,25 @@ def assert_same_values_and_gradients(ours, plain, inputs):
 def test_conv_equals_flax():
     plain = nn.Conv(5, (3, 3), padding="VALID")
     assert_same_values_and_gradients(Conv(5), plain, normal(3, 6, 7, 2))
+
+
+@pytest.mark.parametrize("conv", [cpu.native_conv, cpu.conv_as_product])
+def test_both_convolutions_and_their_gradients_equal_a_loop(conv):
+    images, kernel, cotangent = normal(2, 5, 6, 3), normal(3, 3, 2, 4), normal(4, 3, 4, 3)
+    output, image_grad, kernel_grad = map(np.zeros_like, (cotangent, images, kernel))
+    for row, column, i, j in np.ndindex(3, 4, 3, 3):
+        cell = images[:, row + i, column + j]  # [channels, batch]
+        output[:, row, column] += kernel[i, j].T @ cell
+        image_grad[:, row + i, column + j] += kernel[i, j] @ cotangent[:, row, column]
+        kernel_grad[i, j] += cell @ cotangent[:, row, column].T
+
+    def both(images, kernel):
+        value, pull_back = jax.vjp(conv, images, kernel)
+        return value, *pull_back(cotangent)
+
+    with jax.default_matmul_precision("highest"):
+        found = jax.jit(both)(images, kernel)
+    chex.assert_trees_all_close(found, (output, image_grad, kernel_grad), atol=1e-4)
 
 
 def test_one_size_stands_for_one_layer():
