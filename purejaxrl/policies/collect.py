@@ -82,7 +82,7 @@ def _play(
     env: Env, policy: Policy | None, running: Episodes, key: jax.Array, length: int, explore: bool
 ) -> tuple[Episodes, jax.Array, Transition]:
     """Take `length` steps. Returns the next key too, and transitions shaped [time, envs]."""
-    actor, num_envs = policy and policy._actor(), len(jax.tree.leaves(running)[0])
+    actor, num_envs = policy._actor() if policy else None, len(jax.tree.leaves(running)[0])
 
     def step(running: Episodes, key: jax.Array) -> tuple[Episodes, Transition]:
         keys = jax.random.split(key, num_envs + 1)

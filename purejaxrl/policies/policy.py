@@ -169,7 +169,7 @@ class Policy(struct.PyTreeNode):
 
 
 def _is_within(position: int | jax.Array, size: int) -> bool:
-    return isinstance(position, jax.core.Tracer) or -size <= position < size
+    return isinstance(position, jax.core.Tracer) or bool(-size <= position < size)
 
 
 def _as_arrays(spec: Spec, observation: PyTree) -> PyTree:

@@ -57,7 +57,7 @@ def describe(actor: Actor, config: Any) -> Header:
 def is_complete(header: Any) -> TypeGuard[Header]:
     """Tell whether a header from a file has every field, in its right form."""
     for name, annotation in Header.__annotations__.items():
-        kind = annotation.__origin__ if isinstance(annotation, GenericAlias) else annotation
+        kind: Any = annotation.__origin__ if isinstance(annotation, GenericAlias) else annotation
         if name not in header or not isinstance(header[name], kind):
             return False
     try:
@@ -171,7 +171,8 @@ def _rebuild_spec(header: Header, given: Spec | None) -> Spec:
     if header["num_actions"]:
         spec = Spec.discrete(observation, header["num_actions"])
     else:
-        spec = Spec.continuous(observation, header["action_low"], header["action_high"])
+        low, high = np.array(header["action_low"]), np.array(header["action_high"])
+        spec = Spec.continuous(observation, low, high)
     if given is not None:
         check_fit(spec, given)
     return spec

@@ -21,7 +21,7 @@ def fresh_key(seed: int) -> jax.Array:
 @jax.jit
 def reset(env: Env, policy: Policy | None, keys: jax.Array) -> Episodes:
     """Start one episode for each of `keys`."""
-    return start_episodes(policy and policy._actor(), env, keys)
+    return start_episodes(policy._actor() if policy else None, env, keys)
 
 
 def play(policy: Policy, env: Env, episodes: int, seed: int) -> np.ndarray:

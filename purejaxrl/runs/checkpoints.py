@@ -127,7 +127,8 @@ def newest_intact(folder: Path) -> str | None:
 def read_position(path: Path) -> Position:
     """Return the position of an intact checkpoint."""
     stored = _manifest(path)["position"]
-    return Position(**stored | {"cohorts": [Cohort(*cohort) for cohort in stored["cohorts"]]})
+    stored["cohorts"] = [Cohort(*cohort) for cohort in stored["cohorts"]]
+    return Position(**stored)
 
 
 def restore(path: Path, shapes: RunState) -> RunState:
@@ -153,6 +154,7 @@ def restore(path: Path, shapes: RunState) -> RunState:
     def leaf(where: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> jax.Array:
         array = arrays.pop(_name(where)) if like.size else np.zeros(like.shape, like.dtype)
         if isinstance(array, np.ndarray):
+            # The number of devices has changed. Spare rows repeat the last run.
             padded = array[np.minimum(np.arange(rows), len(array) - 1)]
             array = jax.make_array_from_callback(padded.shape, sharding, padded.__getitem__)
         return wrap_keys(array, like)
@@ -200,11 +202,9 @@ def _orbax() -> Iterator[ModuleType]:
     import orbax.checkpoint as ocp  # Slow to import, and a short run never needs it.
 
     # Orbax logs through absl, which configures the root logger unless that has a handler.
-    logger, unconfigured = logging.getLogger("absl"), not logging.root.handlers
-    level, handler = (
-        logger.level,
-        logging.StreamHandler() if unconfigured else logging.NullHandler(),
-    )
+    handler = logging.NullHandler() if logging.root.handlers else logging.StreamHandler()
+    logger = logging.getLogger("absl")
+    level = logger.level
     logger.setLevel(logging.ERROR)
     logging.root.addHandler(handler)
     try:

@@ -68,7 +68,7 @@ class SavedRun:
         return Policy.load(self.folder, run=self.number, spec=env.spec), env
 
     def score(self, options: Mapping[str, Any], episodes: int, seed: int) -> Score:
-        """Play fresh episodes, unless it diverged: such a policy acts, but means nothing."""
+        """Play fresh episodes. A run that diverged still picks actions, but gets no score."""
         returns = np.array([np.nan]) if self.diverged else play(*self.open(options), episodes, seed)
         error = returns.std(ddof=1) / math.sqrt(episodes) if len(returns) > 1 else math.nan
         numbers = returns.mean(), error, returns.min(), returns.max()
