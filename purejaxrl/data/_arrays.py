@@ -3,12 +3,13 @@
 import dataclasses
 import math
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from typing import Any, Protocol, runtime_checkable
 
 import jax
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree
@@ -33,29 +34,45 @@ _ALIASES = {
 _MIN_BLOCK_ROWS = 4096
 
 
+@runtime_checkable
+class PandasLike(Sized, Protocol):
+    """A DataFrame or a Series, recognised without importing pandas, which is slow."""
+
+    iloc: Any
+
+
 def from_transitions(transitions: Transition) -> Dataset:
     """Build a dataset from consecutive episodes along one leading axis.
 
     Observations are flattened, leaves in `jax.tree` order and each row-major. Integer actions with
     no further axis are discrete. An unfinished last episode is cut off. `extras` are not kept.
+
+    Args:
+        transitions: Arrays [steps, ...], in which each episode ends on a step that is `done`.
+
+    Returns:
+        A dataset with a row for each step, whose trajectories are numbered from 0.
     """
     if np.ndim(transitions.reward) != 1:
         raise UsageError(
             f"The transitions have the leading axes {np.shape(transitions.reward)}, but need one. "
             "Put the episodes one after another."
         )
-    names = ("observation", "action", "reward", "next_observation", "terminated", "truncated")
-    arrays = {name: getattr(transitions, name) for name in names}
+    arrays = {name: value for name, value in vars(transitions).items() if name in _ALIASES.values()}
     for name in ("observation", "next_observation"):
         # Here a list is a node of the pytree; in a mapping it would be a list of rows.
         arrays[name] = _named_leaves(arrays[name])
-    action = np.asarray(transitions.action)
-    if action.ndim == 1 and action.dtype.kind == "f":
-        arrays["action"] = action[:, None]
-    return from_mapping("The transitions", arrays, Options())
+    return from_mapping("The transitions", with_action_axis(arrays), Options())
 
 
-def from_mapping(name: str, source: Mapping[Any, Any], options: Options) -> Dataset:
+def with_action_axis(arrays: dict[str, PyTree]) -> dict[str, PyTree]:
+    """Give scalar float actions an axis, so that they are continuous even if they are whole."""
+    action = np.asarray(arrays["action"])
+    is_scalar = action.ndim == 1 and action.dtype.kind == "f"
+    return arrays | {"action": action[:, None]} if is_scalar else arrays
+
+
+def from_mapping(name: str, source: Mapping[str, PyTree], options: Options) -> Dataset:
     """Read columns by name. With an `observation` entry, entries may have more than one axis."""
     arrays = {_ALIASES.get(key, key): value for key, value in source.items()}
     if "observation" not in arrays or options.feature_columns in ("observation", ["observation"]):
@@ -65,7 +82,7 @@ def from_mapping(name: str, source: Mapping[Any, Any], options: Options) -> Data
     given_names = arrays.pop("feature_names", None)
     features = _flattened(name, arrays.pop("observation"))
     names = [key for key, _ in features] if given_names is None else list(map(str, given_names))
-    columns: list[tuple[str, Any]] = []
+    columns: list[tuple[str, ArrayLike]] = []
     groups = {"o:": features}
     if (following := arrays.pop("next_observation", None)) is not None:
         groups["next:"] = _flattened(name, following)
@@ -97,8 +114,9 @@ def _flattened(name: str, tree: PyTree) -> list[tuple[str, np.ndarray]]:
             raise UsageError(f"{name} has rows of unequal width. Give each the same.") from None
         if array.dtype.kind == "V":  # bfloat16, which Arrow does not know.
             array = array.astype(np.float32)
-        if array.dtype.kind in "iu" and np.any(
-            (array > EXACT_INTEGERS) | (array < -EXACT_INTEGERS)
+        if (
+            array.dtype.kind in "iu"
+            and ((array > EXACT_INTEGERS) | (array < -EXACT_INTEGERS)).any()
         ):
             raise UsageError(
                 f"{name} has integers beyond ±{EXACT_INTEGERS:,}, which float32 features cannot "
@@ -113,7 +131,7 @@ def _flattened(name: str, tree: PyTree) -> list[tuple[str, np.ndarray]]:
     return columns
 
 
-def _named_leaves(tree: PyTree, is_leaf: Any = None) -> OrderedDict[str, Any]:
+def _named_leaves(tree: PyTree, is_leaf: Callable[..., bool] | None = None) -> dict[str, PyTree]:
     """Name the leaves by their paths. Unlike a dict, the result keeps its order as a pytree."""
     return OrderedDict(
         (jax.tree_util.keystr(path, simple=True, separator="."), leaf)
@@ -121,7 +139,7 @@ def _named_leaves(tree: PyTree, is_leaf: Any = None) -> OrderedDict[str, Any]:
     )
 
 
-def columns_table(name: str, columns: Sequence[tuple[Any, Any]]) -> Table:
+def columns_table(name: str, columns: Sequence[tuple[object, ArrayLike]]) -> Table:
     """View named columns as a table. Rows are numbered from 0, as Python indexes them."""
     header = [str(key) for key, _ in columns]
     arrays = [_column(name, str(key), values) for key, values in columns]
@@ -143,8 +161,8 @@ def columns_table(name: str, columns: Sequence[tuple[Any, Any]]) -> Table:
     return Table(name=name, header=header, max_rows=count, blocks=blocks)
 
 
-def _column(name: str, key: str, values: Any) -> Any:
-    if hasattr(values, "iloc"):
+def _column(name: str, key: str, values: ArrayLike) -> np.ndarray | PandasLike:
+    if isinstance(values, PandasLike):
         return values
     array = np.asarray(values, object if isinstance(values, list | tuple) else None)
     array = array[:, 0] if array.shape[1:] == (1,) else array
@@ -156,8 +174,8 @@ def _column(name: str, key: str, values: Any) -> Any:
     return array
 
 
-def _arrow(values: Any, start: int, stop: int) -> pa.Array:
-    values = getattr(values, "iloc", values)[start:stop]
+def _arrow(column: np.ndarray | PandasLike, start: int, stop: int) -> pa.Array:
+    values = (column.iloc if isinstance(column, PandasLike) else column)[start:stop]
     try:
         return plain_array(pa.array(values, from_pandas=True))
     except (pa.ArrowException, OverflowError):

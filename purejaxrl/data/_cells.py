@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from purejaxrl.core.errors import UsageError
 from purejaxrl.data._table import Block, Table
 
 _MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "–", "—", "?", "."]
@@ -12,7 +13,8 @@ _WORDS = {
     "0": ["false", "f", "no", "n", "falsch", "faux", "falso"],
 }
 _NUMBER = r"^-?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)$"
-_GAP = "[ '’\u00a0\u202f\u2009]"
+# Spaces and apostrophes that set off thousands.
+_SPACER = "[ '’\u00a0\u202f\u2009]"
 # 1,234 and 1.234 are each either a little over one or over a thousand.
 _AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -33,7 +35,8 @@ def _has(cells: pa.Array, mark: str) -> bool:
     return first(pc.match_substring(cells, mark)) is not None
 
 
-def _tidy(cells: pa.Array) -> pa.Array:
+def _normalized(cells: pa.Array) -> pa.Array:
+    """Trim and lower the text, narrow full-width digits, and make missing values null."""
     cells = pc.utf8_lower(pc.utf8_trim_whitespace(cells))
     if first(pc.invert(pc.string_is_ascii(cells))) is not None:
         # Not Unicode's own normalisation, which would turn 10² into 102.
@@ -44,7 +47,7 @@ def _tidy(cells: pa.Array) -> pa.Array:
 
 def _find_decimal_mark(table: Table, columns: list[int]) -> str:
     """Read on until a cell settles the decimal mark. Refuse a file in which none does."""
-    doubt = None
+    ambiguity = None
     for block in table.blocks(columns):
         texts = {column: cells for column, cells in block.columns.items() if is_text(cells)}
         if not texts:
@@ -52,33 +55,32 @@ def _find_decimal_mark(table: Table, columns: list[int]) -> str:
         for column, cells in texts.items():
             if not (_has(cells, ".") or _has(cells, ",")):
                 continue
-            cells = _signed(_tidy(cells))
-            unclear = pc.match_substring_regex(cells, _AMBIGUOUS)
+            cells = _plain_signs(_normalized(cells))
+            ambiguous = pc.match_substring_regex(cells, _AMBIGUOUS)
             for mark, other in _OTHER_MARK.items():
-                whole = rf"([0-9]*|[0-9]{{1,3}}((\{other}|{_GAP})[0-9]{{3}})+)"
+                whole = rf"([0-9]*|[0-9]{{1,3}}((\{other}|{_SPACER})[0-9]{{3}})+)"
                 proof = rf"^-?({whole}\{mark}[0-9]+(e.*)?|[0-9]{{1,3}}(\{other}[0-9]{{3}}){{2,}})$"
-                proven = pc.and_not(pc.match_substring_regex(cells, proof), unclear)
+                proven = pc.and_not(pc.match_substring_regex(cells, proof), ambiguous)
                 if first(proven) is not None:
                     return mark
             if table.separator != ";":
-                unclear = pc.and_(unclear, pc.match_substring(cells, ","))
-            if doubt is None and (index := first(unclear)) is not None:
-                doubt = _ambiguous(table, block, column, index)
-    if doubt is not None:
-        raise doubt
+                ambiguous = pc.and_(ambiguous, pc.match_substring(cells, ","))
+            if ambiguity is None and (index := first(ambiguous)) is not None:
+                ambiguity = _ambiguous(table, block, column, index)
+    if ambiguity is not None:
+        raise ambiguity
     return "."
 
 
-def _ambiguous(table: Table, block: Block, column: int, index: int) -> Exception:
-    return table.error(
-        block.rows[index],
-        column,
+def _ambiguous(table: Table, block: Block, column: int, index: int) -> UsageError:
+    problem = (
         f"the mark in {block.columns[column][index].as_py()!r} may set off decimals or thousands. "
-        "Name the decimal mark with --decimal . or --decimal ,",
+        "Name the decimal mark with --decimal . or --decimal ,"
     )
+    return table.error(block.rows[index], column, problem)
 
 
-def _signed(cells: pa.Array) -> pa.Array:
+def _plain_signs(cells: pa.Array) -> pa.Array:
     """Spell signs plainly: no plus, no apostrophe in front, and a hyphen for a minus."""
     cells = pc.replace_substring(pc.utf8_ltrim(cells, "'"), "−", "-")
     # Accounts write a negative number as (12.5) or 12.5-.
@@ -93,7 +95,7 @@ class Numbers:
         self.table = table
         self.mark = mark or _find_decimal_mark(table, columns)
         self.with_thousands = set(range(len(table.header)) if mark else ())
-        self.doubts: dict[int, Exception] = {}
+        self.ambiguities: dict[int, UsageError] = {}
 
     def read(self, block: Block, column: int, dtype: type = np.float32) -> np.ndarray:
         """Return a column as floats, with NaN for a missing value."""
@@ -105,33 +107,29 @@ class Numbers:
             elif not _has(cells, "."):
                 parsed = pc.cast(pc.replace_substring(cells, ",", "."), target)
         except pa.ArrowNotImplementedError:
-            raise table.error(
-                block.rows[0], column, f"it holds {cells.type}. Convert it to one number a cell."
-            ) from None
+            problem = f"it holds {cells.type}. Convert it to one number a cell."
+            raise table.error(block.rows[0], column, problem) from None
         except pa.ArrowInvalid:
             pass
         if parsed is None:
-            parsed = pc.cast(self._respelt(block, column), target)
+            parsed = pc.cast(self._rewritten(block, column), target)
         values = parsed.to_numpy(zero_copy_only=False)
         if np.isinf(values).any():
             index = int(np.argmax(np.isinf(values)))
-            raise table.error(
-                block.rows[index],
-                column,
-                f"{cells[index].as_py()!r} is infinite or too large. Correct or remove it.",
-            )
+            problem = f"{cells[index].as_py()!r} is infinite or too large. Correct or remove it."
+            raise table.error(block.rows[index], column, problem)
         return values
 
-    def _respelt(self, block: Block, column: int) -> pa.Array:
+    def _rewritten(self, block: Block, column: int) -> pa.Array:
         """Rewrite numbers as people type them into numbers as Arrow reads them."""
-        cells = _signed(_tidy(pc.cast(block.columns[column], pa.string())))
+        cells = _plain_signs(_normalized(pc.cast(block.columns[column], pa.string())))
         for digit, words in _WORDS.items():
             cells = pc.if_else(pc.is_in(cells, pa.array(words)), digit, cells)
         table, mark, other = self.table, self.mark, _OTHER_MARK[self.mark]
-        group = rf"(\{other}|{_GAP})"
+        group = rf"(\{other}|{_SPACER})"
         pattern = rf"^-?[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+(\{mark}[0-9]*)?$"
         grouped = pc.match_substring_regex(cells, pattern)
-        unclear = pc.and_(grouped, pc.match_substring_regex(cells, _AMBIGUOUS))
+        ambiguous = pc.and_(grouped, pc.match_substring_regex(cells, _AMBIGUOUS))
         ungrouped = pc.if_else(grouped, pc.replace_substring_regex(cells, group, ""), cells)
         plain = pc.replace_substring(ungrouped, mark, ".")
         wrong = pc.or_(
@@ -140,24 +138,21 @@ class Numbers:
         )
         if (index := first(wrong)) is not None:
             text = block.columns[column][index].as_py()
-            raise table.error(
-                block.rows[index],
-                column,
-                f"{text[:60]!r} is not a number"
-                + (f" with the decimal mark {mark!r} (see --decimal)" if other in text else "")
-                + ". Write a plain number there, coding any categories as 0, 1, 2 and so on.",
-            )
-        if first(pc.and_not(grouped, unclear)) is not None:
+            hint = f" with the decimal mark {mark!r} (see --decimal)" if other in text else ""
+            fix = "Write a plain number there, coding any categories as 0, 1, 2 and so on."
+            problem = f"{text[:60]!r} is not a number{hint}. {fix}"
+            raise table.error(block.rows[index], column, problem)
+        if first(pc.and_not(grouped, ambiguous)) is not None:
             self.with_thousands.add(column)
-        if (index := first(unclear)) is not None:
-            self.doubts.setdefault(column, _ambiguous(table, block, column, index))
+        if (index := first(ambiguous)) is not None:
+            self.ambiguities.setdefault(column, _ambiguous(table, block, column, index))
         return plain
 
     def finish(self) -> None:
         """Refuse a 1,234 unless its own column shows that the mark sets off thousands."""
-        for column, doubt in self.doubts.items():
+        for column, ambiguity in self.ambiguities.items():
             if column not in self.with_thousands:
-                raise doubt
+                raise ambiguity
 
 
 def holds_times(cells: pa.Array) -> bool:
@@ -192,15 +187,11 @@ def ids(table: Table, block: Block, column: int) -> pa.Array:
     try:
         cells = pc.utf8_trim_whitespace(pc.cast(cells, pa.large_string()))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raise table.error(
-            block.rows[0], column, f"it holds {cells.type}. Convert the ids to text or numbers."
-        ) from None
+        problem = f"it holds {cells.type}. Convert the ids to text or numbers."
+        raise table.error(block.rows[0], column, problem) from None
     if (index := first(pc.equal(pc.fill_null(cells, ""), ""))) is not None:
-        raise table.error(
-            block.rows[index],
-            column,
-            "the trajectory id is missing. Write it on every row, or delete this row.",
-        )
+        problem = "the trajectory id is missing. Write it on every row, or delete this row."
+        raise table.error(block.rows[index], column, problem)
     return cells
 
 

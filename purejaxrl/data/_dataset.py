@@ -8,8 +8,9 @@ import numpy as np
 from flax import struct
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.spec import Spec
+from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Transition
+from purejaxrl.core.trees import take
 from purejaxrl.data._spaces import fit_actions, fit_observations
 from purejaxrl.data._table import listed
 
@@ -26,11 +27,14 @@ class Dataset(struct.PyTreeNode):
         observation: float32 [rows, features], in the order of `feature_names`.
         action: int32 [rows] if discrete, else float32 [rows, dimensions].
         reward: float32 [rows].
+        terminated: bool [rows], set where a trajectory truly ends.
+        truncated: bool [rows], set where one is cut off.
         next_observation: like `observation`, with a row of NaN where the source gave none. None if
             it has no such columns. `transitions` fills in the following row.
         trajectory: int32 [rows], counting from 0. It indexes `trajectory_ids`.
         step: the source's steps, int64 or float64; for times, microseconds since 1970.
         position: where each row was among the source's data rows, counting from 0.
+        feature_names: the features' column names, in lower case and without `o:` or `s:`.
     """
 
     observation: np.ndarray
@@ -65,47 +69,59 @@ class Dataset(struct.PyTreeNode):
 
     @property
     def trajectory_ids(self) -> np.ndarray:
-        """Each trajectory's id as the source wrote it, as an array of `str` objects."""
+        """Each trajectory's id as the source wrote it, as `str` objects, [trajectories]."""
         packed = np.asarray(self._id_bytes).tobytes()
         bounds = itertools.pairwise(self._id_offsets.tolist())
         return np.array([packed[start:end].decode() for start, end in bounds], object)
 
     @property
     def last_rows(self) -> np.ndarray:
-        """The index of each trajectory's last row."""
-        return np.flatnonzero(self.terminated | self.truncated)
+        """The index of each trajectory's last row, [trajectories]."""
+        return np.flatnonzero(self._last)
+
+    @property
+    def _last(self) -> np.ndarray:
+        return self.terminated | self.truncated
 
     @property
     def lengths(self) -> np.ndarray:
-        """The number of rows in each trajectory."""
+        """The number of rows in each trajectory, [trajectories]."""
         return np.diff(self.last_rows, prepend=-1)
 
     @property
     def trainable(self) -> np.ndarray:
-        """Which rows may be in a TD target: all but those cut off with no next observation."""
+        """The rows that have a TD target, bool [rows]: all but those cut off with no next state."""
         if self.next_observation is None:
             return ~self.truncated
         return ~(self.truncated & np.isnan(self.next_observation[:, 0]))
 
     def labels(self) -> dict[str, np.ndarray]:
-        """Return the `traj` and `step` of every row as the source had them."""
+        """Name every row as the source did.
+
+        Returns:
+            `traj` as `str` objects and `step` as numbers or `datetime64`, each [rows].
+        """
         return {"traj": self.trajectory_ids[self.trajectory], "step": written_steps(self)}
 
     def transitions(self, spec: Spec | None = None) -> Transition:
-        """Return the `trainable` rows, in order. The last kept row of each trajectory is `done`.
+        """Turn the `trainable` rows into transitions, in order.
 
-        With `spec`, observations take its pytree, shapes and dtypes, and data that does not fit
-        its spaces is refused. A terminal row with no next observation repeats its own.
+        Args:
+            spec: If given, observations take its pytree, shapes and dtypes, and data that does not
+                fit its spaces is refused. Otherwise they stay float32 [steps, features].
+
+        Returns:
+            NumPy arrays [steps, ...]. The last kept row of each trajectory is `done`, and a
+            terminal row with no next observation repeats its own.
         """
-        kept = self.trainable
-        rows = np.flatnonzero(kept)
+        rows = np.flatnonzero(self.trainable)
         if not len(rows):
             raise UsageError(
                 "There is nothing to learn from: every trajectory is a single row that was cut "
                 "off. Check the trajectory column, add next:* columns, or use --last-row."
             )
         terminated = self.terminated[rows]
-        following = self.observation[rows + ~(terminated | self.truncated[rows])]
+        following = self.observation[rows + ~self._last[rows]]
         if self.next_observation is not None:
             given = ~np.isnan(self.next_observation[rows, 0])
             following[given] = self.next_observation[rows[given]]
@@ -122,25 +138,37 @@ class Dataset(struct.PyTreeNode):
             observation = fit_observations(spec, observation, names, where, "feature")
             following = fit_observations(spec, following, names, where, "next feature")
             action = fit_actions(spec, action, where)
-        arrays: Any = (observation, action, self.reward[rows], following, terminated)
+        arrays: PyTree = observation, action, self.reward[rows], following, terminated
         return Transition(*arrays, truncated=last & ~terminated)  # type: ignore[misc]
 
     def select(self, trajectories: Sequence[int] | np.ndarray) -> "Dataset":
-        """Keep some trajectories, given by index or by mask. They stay in their present order."""
+        """Keep some trajectories.
+
+        Args:
+            trajectories: Their indices, or a mask, bool [trajectories].
+
+        Returns:
+            A dataset of those alone, in their present order. `trajectory` counts from 0 again.
+        """
         chosen = np.zeros(self.num_trajectories, bool)
         if len(trajectories):
             chosen[np.asarray(trajectories)] = True
         rows = chosen[self.trajectory]
-        following = self.next_observation
         return self.replace(
-            **{name: getattr(self, name)[rows] for name in _ROW_FIELDS},
+            **take({name: vars(self)[name] for name in (*_ROW_FIELDS, "next_observation")}, rows),
             **packed_ids(self.trajectory_ids[chosen].tolist()),
-            next_observation=None if following is None else following[rows],
             trajectory=(np.cumsum(chosen, dtype=np.int32) - 1)[self.trajectory[rows]],
         )
 
     def with_features(self, names: Sequence[str]) -> "Dataset":
-        """Put the features in the order of `names`. Missing and extra ones are refused by name."""
+        """Reorder the features.
+
+        Args:
+            names: All of `feature_names`, in any order. Missing and extra ones are refused.
+
+        Returns:
+            A dataset whose observations have their columns in that order.
+        """
         if tuple(names) == self.feature_names:
             return self
         index, wanted = {name: i for i, name in enumerate(self.feature_names)}, set(names)
@@ -153,15 +181,17 @@ class Dataset(struct.PyTreeNode):
                 f"The features do not match: the data {' and '.join(faults)}. "
                 "Rename the columns, or choose them with --feature-columns."
             )
-        order, following = [index[name] for name in names], self.next_observation
-        return self.replace(
-            observation=self.observation[:, order],
-            next_observation=None if following is None else following[:, order],
-            feature_names=tuple(names),
-        )
+        both = {"observation": self.observation, "next_observation": self.next_observation}
+        ordered = take(both, np.s_[:, [index[name] for name in names]])
+        return self.replace(**ordered, feature_names=tuple(names))
 
     def describe(self) -> dict[str, Any]:
-        """Return the counts and means that `purejaxrl data --json` prints."""
+        """Summarise the data.
+
+        Returns:
+            What `purejaxrl data --json` prints, as plain values: counts of episodes, steps and
+            endings, the range of rewards, the kind of action, and each feature's range and mean.
+        """
         lengths, discrete = self.lengths, self.action.ndim == 1
         endings = self.reward[self.terminated]
         return {
@@ -188,7 +218,7 @@ class Dataset(struct.PyTreeNode):
         }
 
 
-def packed_ids(ids: list[str]) -> dict[str, Any]:
+def packed_ids(ids: list[str]) -> dict[str, PyTree]:
     """Return the fields of a `Dataset` that hold `ids`."""
     encoded = [name.encode() for name in ids]
     return {

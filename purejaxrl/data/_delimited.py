@@ -7,7 +7,7 @@ import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 import charset_normalizer
 import numpy as np
@@ -19,12 +19,15 @@ from purejaxrl.data._layout import header_score
 from purejaxrl.data._options import Options
 from purejaxrl.data._table import Block, Table, check_size
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
 MAX_BYTES = 64 * 2**30
 CHUNK = 2**22
 _SAMPLE = 2**20
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 100
-_NEEDED_ROLES = 5
+_NEEDED_ROLES = 5  # Trajectory, step, feature, action and reward.
 # Where several can decode a file the lowest number wins, as almost any bytes are valid in the rest.
 _ENCODINGS = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
 # The library's default limit on disorder suits prose, and rejects tables. With this one it rejects
@@ -54,10 +57,7 @@ def delimited_table(path: Path, options: Options) -> Table:
                 columns = _parse_regular(text, separator, len(header), wanted)
                 if columns is None:
                     records = _parse_irregular(text, file, separator, len(header), str(path), row)
-                    columns = {
-                        c: pa.array([cells[c] or None for cells in records], pa.string())
-                        for c in wanted
-                    }
+                    columns = {c: pa.array([r[c] or None for r in records], "str") for c in wanted}
                 count = len(columns[wanted[0]])
                 yield Block(np.arange(row, row + count), columns)
                 row += count
@@ -117,7 +117,7 @@ def _count_lines(path: Path, encoding: str) -> int:
     return lines
 
 
-def _records(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+def _records(lines: Iterable[str], separator: str, strict: bool = False) -> "Reader":
     if separator == " ":
         lines = (line.strip(" \n") + "\n" for line in lines)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)

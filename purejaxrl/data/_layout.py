@@ -1,12 +1,12 @@
 """Decide which column plays which role."""
 
 import collections
-import dataclasses
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from purejaxrl.core.errors import UsageError, unknown_name
-from purejaxrl.data._options import Options, flag
+from purejaxrl.data._options import Options, as_flag
 from purejaxrl.data._table import Table, listed, plain_name
 
 # For each option, the names tried when it is not given. The first that matches is used.
@@ -23,43 +23,22 @@ _DEFAULTS = {
 _QUIETLY_IGNORED = re.compile(r"m:.*|unnamed:.*|index|level_\d+|__index_level_\d+__|#?")
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Layout:
-    """Column indices by role. `following` is empty, or in the order of `features`."""
+class Layout(NamedTuple):
+    """The indices of each role's columns. A role that the table lacks is left out.
 
-    traj: int | None
-    step: int | None
-    features: list[int]
-    actions: list[int]
-    reward: int | None
-    terminated: int | None
-    truncated: int | None
-    following: list[int]
+    The roles are those of the options: `traj`, `step`, `feature`, `action`, `reward`,
+    `terminated`, `truncated` and `next`, whose columns are in the order of the features.
+    """
+
+    columns: dict[str, list[int]]
     feature_names: tuple[str, ...]
-
-    @property
-    def numeric(self) -> list[int]:
-        """The columns whose numbers may have a decimal mark."""
-        columns = (*self.features, *self.actions, self.reward, *self.following, self.step)
-        return [column for column in columns if column is not None]
-
-    @property
-    def used(self) -> list[int]:
-        """Every column that is read."""
-        others = (self.traj, self.terminated, self.truncated)
-        return sorted([*self.numeric, *(column for column in others if column is not None)])
 
 
 def header_score(cells: list[str], options: Options) -> int:
     """Count the roles that a row of cells would fill if it were the header."""
     names = [plain_name(cell) for cell in cells]
-    return sum(
-        any(
-            _matching(pattern, names)
-            for pattern in _patterns(getattr(options, role), names) or defaults
-        )
-        for role, defaults in _DEFAULTS.items()
-    )
+    roles = (_patterns(vars(options)[role], names) or _DEFAULTS[role] for role in _DEFAULTS)
+    return sum(any(_matching(pattern, names) for pattern in patterns) for patterns in roles)
 
 
 def find_layout(table: Table, options: Options) -> Layout:
@@ -68,8 +47,8 @@ def find_layout(table: Table, options: Options) -> Layout:
     found: dict[str, list[int]] = {}
     taken: dict[int, str] = {}
     # Named columns go first, and features last so that a wildcard takes whatever is left.
-    for role in sorted(_DEFAULTS, key=lambda r: (r == "feature_columns", not getattr(options, r))):
-        found[role] = _columns(table, names, role, getattr(options, role), taken)
+    for role in sorted(_DEFAULTS, key=lambda r: (r == "feature_columns", not vars(options)[r])):
+        found[role] = _columns(table, names, role, options, taken)
         taken |= dict.fromkeys(found[role], role)
     _check_complete(table, found, options)
     counts = collections.Counter(names)
@@ -92,20 +71,13 @@ def find_layout(table: Table, options: Options) -> Layout:
     features = [_bare(names[column]) for column in found["feature_columns"]]
     if len(set(features)) < len(features):
         features = [names[column] for column in found["feature_columns"]]
-    if options.under_way:
+    if options.unfinished:
         found |= {"reward_column": [], "next_columns": []}
-    single = {role: next(iter(columns), None) for role, columns in found.items()}
-    return Layout(
-        traj=single["traj_column"],
-        step=None if options.rows_in_order else single["step_column"],
-        features=found["feature_columns"],
-        actions=found["action_columns"],
-        reward=single["reward_column"],
-        terminated=single["terminated_column"],
-        truncated=single["truncated_column"],
-        following=_paired(table, names, features, found["next_columns"], options),
-        feature_names=tuple(features),
-    )
+    if options.rows_in_order:
+        found["step_column"] = []
+    found["next_columns"] = _paired(table, names, features, found["next_columns"], options)
+    columns = {role.partition("_")[0]: found[role] for role in _DEFAULTS if found[role]}
+    return Layout(columns, tuple(features))
 
 
 def _patterns(given: str | Sequence[str] | None, names: list[str]) -> list[str]:
@@ -124,23 +96,21 @@ def _matching(pattern: str, names: list[str]) -> list[int]:
 
 
 def _columns(
-    table: Table,
-    names: list[str],
-    role: str,
-    given: str | Sequence[str] | None,
-    taken: dict[int, str],
+    table: Table, names: list[str], role: str, options: Options, taken: dict[int, str]
 ) -> list[int]:
+    """Return the columns of one role, from its option or else by their usual names."""
+    given = vars(options)[role]
     columns: list[int] = []
     for pattern in _patterns(given, names):
         matches = _matching(pattern, names)
         if not matches:
             raise UsageError(
-                f"{table.name}, {flag(role)}: {unknown_name('column', pattern, names)}"
+                f"{table.name}, {as_flag(role)}: {unknown_name('column', pattern, names)}"
             )
         if pattern in names and matches[0] in taken:
             raise UsageError(
-                f"{table.name}: column {pattern!r} cannot serve both {flag(taken[matches[0]])} "
-                f"and {flag(role)}. Leave it out of one."
+                f"{table.name}: column {pattern!r} cannot serve both {as_flag(taken[matches[0]])} "
+                f"and {as_flag(role)}. Leave it out of one."
             )
         if pattern.startswith("*"):
             matches = [c for c in matches if not _QUIETLY_IGNORED.fullmatch(names[c])]
@@ -157,7 +127,7 @@ def _columns(
     if role.endswith("_column") and len(columns) > 1:
         raise UsageError(
             f"{table.name} has the columns {listed([table.header[c] for c in columns])} where one "
-            f"is needed. Remove the others, or choose with {flag(role)}."
+            f"is needed. Remove the others, or choose with {as_flag(role)}."
         )
     return columns
 
@@ -166,13 +136,13 @@ def _check_complete(table: Table, found: dict[str, list[int]], options: Options)
     has_ends = found["terminated_column"] or found["truncated_column"]
     needed = ["traj_column"] * (not (options.rows_in_order and has_ends))
     needed += ["step_column"] * (not options.rows_in_order)
-    needed += ["feature_columns"] + ["action_columns", "reward_column"] * (not options.under_way)
+    needed += ["feature_columns"] + ["action_columns", "reward_column"] * (not options.unfinished)
     if missing := [role for role in needed if not found[role]]:
         hint = ", or pass --rows-in-order" if missing == ["step_column"] else ""
         raise UsageError(
             f"{table.name} has no column {listed([_DEFAULTS[role][0] for role in missing])}; it "
             f"has {listed(table.header, 12)}. "
-            f"Name yours with {', '.join(map(flag, missing))}{hint}."
+            f"Name yours with {', '.join(map(as_flag, missing))}{hint}."
         )
     if options.rows_in_order and options.step_column:
         raise UsageError("--rows-in-order and --step-column both set the order. Drop one.")

@@ -2,16 +2,21 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.spec import PyTree
+from purejaxrl.data._arrays import with_action_axis
 from purejaxrl.data._table import check_size
 
+if TYPE_CHECKING:
+    from minari import EpisodeData
 
-def minari_arrays(folder: Path) -> dict[str, Any]:
+
+def minari_arrays(folder: Path) -> dict[str, PyTree]:
     """Return the episodes of the dataset in `folder` as a mapping of arrays."""
     data = folder / "data" if (folder / "data" / "metadata.json").is_file() else folder
     if not (data / "metadata.json").is_file():
@@ -42,15 +47,12 @@ def minari_arrays(folder: Path) -> dict[str, Any]:
         raise UsageError(
             f"{folder} cannot be read as a Minari dataset of arrays: {error}. Save it again."
         ) from None
-    action = arrays["action"]
-    if not isinstance(action, np.ndarray):
+    if not isinstance(arrays["action"], np.ndarray):
         raise UsageError(f"{folder} has nested actions. Only an index or one vector can be read.")
-    if action.ndim == 1 and action.dtype.kind == "f":
-        arrays["action"] = action[:, None]
-    return arrays
+    return with_action_axis(arrays)
 
 
-def _rows(episode: Any) -> dict[str, Any]:
+def _rows(episode: "EpisodeData") -> dict[str, PyTree]:
     return {
         "traj": np.full(len(episode), episode.id),
         "observation": jax.tree.map(lambda x: x[:-1], episode.observations),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from purejaxrl.core.errors import UsageError, unknown_name
@@ -39,52 +39,45 @@ class Options:
     encoding: str | None = None
     # Not an option of `read`: rewards and next observations are not read, and actions and endings
     # may be missing. Such a dataset is for flagging, never for training.
-    under_way: bool = False
+    unfinished: bool = False
 
 
-OPTIONS = tuple(field.name for field in dataclasses.fields(Options) if field.name != "under_way")
+OPTIONS = tuple(field.name for field in dataclasses.fields(Options) if field.name != "unfinished")
 
 
-def checked_options(given: dict[str, Any]) -> Options:
+def checked_options(given: Mapping[str, Any]) -> Options:
     """Build the options, or say which one is wrong."""
     for name, value in given.items():
         if name not in OPTIONS:
             raise unknown_name("reading option", name, OPTIONS)
         if name in _CHOICES and value is not None and value not in _CHOICES[name]:
             choices = " or ".join(map(repr, _CHOICES[name]))
-            raise UsageError(f"{flag(name)} must be {choices}, not {value!r}.")
-    options = Options(**given)
-    if options.fill is not None and options.fill not in FILLS:
-        number = _number(options.fill, f"--fill must be {', '.join(FILLS)} or a number")
-        options = dataclasses.replace(options, fill=number)
-    if options.fill_reward is not None:
-        number = _number(options.fill_reward, "--fill-reward must be a number")
-        options = dataclasses.replace(options, fill_reward=number)
-    match options.reward_range:
+            raise UsageError(f"{as_flag(name)} must be {choices}, not {value!r}.")
+    given = dict(given)
+    if (fill := given.get("fill")) is not None and fill not in FILLS:
+        given["fill"] = _number(fill, f"--fill must be {', '.join(FILLS)} or a number")
+    if (fill := given.get("fill_reward")) is not None:
+        given["fill_reward"] = _number(fill, "--fill-reward must be a number")
+    match given.get("reward_range"):
         case None:
             pass
         case (low, high) if low <= high:
             pass
         case other:
             raise UsageError(f"reward_range must be (lowest, highest), not {other!r}.")
-    if options.separator in ("tab", r"\t"):
-        options = dataclasses.replace(options, separator="\t")
-    separator = options.separator
-    if separator is not None and (
-        len(separator) != 1 or not separator.isascii() or separator in '"\r\n\0'
-    ):
-        raise UsageError(
-            f"--separator must be one character such as ';' or tab, not {separator!r}."
-        )
-    return options
+    if (mark := given.get("separator")) in ("tab", r"\t"):
+        given["separator"] = "\t"
+    elif mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0'):
+        raise UsageError(f"--separator must be one character such as ';' or tab, not {mark!r}.")
+    return Options(**given)
 
 
-def flag(name: str) -> str:
+def as_flag(name: str) -> str:
     """Spell an option as the command line does."""
     return "--" + name.replace("_", "-")
 
 
-def _number(value: Any, rule: str) -> float:
+def _number(value: str | float, rule: str) -> float:
     try:
         number = float(value)
     except (TypeError, ValueError):

@@ -7,31 +7,32 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.data._arrays import columns_table, from_mapping, plain_array
+from purejaxrl.data._arrays import PandasLike, columns_table, from_mapping, plain_array
 from purejaxrl.data._assembly import assemble
 from purejaxrl.data._dataset import Dataset
 from purejaxrl.data._delimited import delimited_table
 from purejaxrl.data._minari import minari_arrays
-from purejaxrl.data._options import TEXT_ONLY, Options, checked_options, flag
+from purejaxrl.data._options import TEXT_ONLY, Options, as_flag, checked_options
 from purejaxrl.data._table import FORMAT_KEY, Block, Table, check_format, check_size
 
+Source = str | os.PathLike[str] | Mapping[str, Any] | PandasLike
 _DAMAGED = (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException)
 _PARQUET_BLOCK_ROWS = 32_768
 
 
-def read(source: Any, **options: Any) -> Dataset:
+def read(source: Source, **options: Any) -> Dataset:
     """Read trajectories from a file, a Minari dataset's folder, a DataFrame or a mapping of arrays.
 
     Tables have the columns `traj`, `step`, `o:*` (or `s:*`), `a:*` and `r:*`, and optionally
     `terminated`, `truncated` and `next:*`. A mistake raises `UsageError`, naming row, column and
-    fix; a doubt gives a `DataWarning`.
+    fix; what may be one gives a `DataWarning`.
 
     Args:
         source: a path to delimited text, Parquet, `.npz` or a Minari folder, or data in memory.
@@ -46,11 +47,14 @@ def read(source: Any, **options: Any) -> Dataset:
         fill_reward: the number that replaces a missing reward.
         reward_range: (lowest, highest). A reward outside it is refused.
         decimal, separator, encoding: how text is written. By default they are detected.
+
+    Returns:
+        The rows, sorted by trajectory and then by step.
     """
     return read_with(source, checked_options(options))
 
 
-def read_with(source: Any, options: Options) -> Dataset:
+def read_with(source: Source, options: Options) -> Dataset:
     """Do the work of `read`, with options that are already checked."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
@@ -65,11 +69,10 @@ def read_with(source: Any, options: Options) -> Dataset:
     _refuse_text_options("Data in memory", options)
     if isinstance(source, Mapping):
         return from_mapping("The arrays", source, options)
-    if hasattr(source, "iloc") and hasattr(source, "columns"):
-        index = source.index
-        levels = [name for name in index.names if name is not None and name not in source.columns]
-        columns = [(name, index.get_level_values(name).to_series()) for name in levels]
-        return assemble(columns_table("The DataFrame", [*columns, *source.items()]), options)
+    if isinstance(source, PandasLike) and (frame := source.iloc[:]).ndim == 2:
+        levels = [name for name in frame.index.names if name is not None and name not in frame]
+        columns = [(name, frame.index.get_level_values(name).to_series()) for name in levels]
+        return assemble(columns_table("The DataFrame", [*columns, *frame.items()]), options)
     raise UsageError(
         f"Cannot read trajectories from a {type(source).__name__}. Give a path, a pandas "
         "DataFrame or a dict of arrays; for a Transition, use from_transitions."
@@ -100,8 +103,8 @@ def _read_path(path: Path, options: Options) -> Dataset:
 
 def _refuse_text_options(name: str, options: Options) -> None:
     for option in TEXT_ONLY:
-        if getattr(options, option) is not None:
-            raise UsageError(f"{name} is not delimited text, so drop {flag(option)}.")
+        if vars(options)[option] is not None:
+            raise UsageError(f"{name} is not delimited text, so drop {as_flag(option)}.")
 
 
 def _parquet_table(path: Path) -> Table:
@@ -148,7 +151,7 @@ def _npz_arrays(path: Path) -> dict[str, np.ndarray]:
             ) from None
 
 
-def _npy_shape(file: Any) -> tuple[int, ...]:
+def _npy_shape(file: IO[bytes]) -> tuple[int, ...]:
     """Read an array's shape without its data."""
     if np.lib.format.read_magic(file) == (1, 0):
         return np.lib.format.read_array_header_1_0(file)[0]

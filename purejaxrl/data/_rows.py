@@ -12,21 +12,21 @@ import pyarrow.compute as pc
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.text import original_cell
 from purejaxrl.data import _cells
-from purejaxrl.data._layout import Layout
 from purejaxrl.data._options import Options
 from purejaxrl.data._table import Table
 
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-
+_FLOAT_ROLES = ("feature", "next", "action", "reward", "terminated", "truncated")
+_DECIMAL_ROLES = ("feature", "action", "reward", "next", "step")
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "mean", "average"}
 
 
 @dataclasses.dataclass(kw_only=True)
 class Rows:
-    """A table's values, NaN where missing. `number` is what a message calls each row."""
+    """A table's `values` by role, NaN where missing. Messages name a row by its `number`."""
 
     table: Table
-    layout: Layout
+    columns: dict[str, list[int]]
     values: dict[str, np.ndarray]
     ids: list[str]
     steps_are_times: bool
@@ -34,109 +34,102 @@ class Rows:
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[name]
 
-    def refuse(self, wrong: np.ndarray, name: str, columns: list[int], problem: str) -> None:
-        """If any value of `name` is `wrong`, name the earliest. `{}` in `problem` is the value."""
+    @property
+    def endings(self) -> list[str]:
+        """The roles, among those that the table has, that say how a trajectory ends."""
+        return [role for role in ("terminated", "truncated") if role in self.columns]
+
+    def refuse(self, wrong: np.ndarray, role: str, problem: str) -> None:
+        """If any value of `role` is `wrong`, name the earliest. `{}` in `problem` is the value."""
         if not wrong.any():
             return
         wrong = wrong.reshape(len(wrong), -1)
         rows = np.flatnonzero(wrong.any(1))
         row = rows[np.argmin(self["number"][rows])]
         column = int(np.argmax(wrong[row]))
-        value = str(np.ravel(self[name][row])[column]).removesuffix(".0")
+        value = str(np.ravel(self[role][row])[column]).removesuffix(".0")
         more = f" ({len(rows):,} rows are like this.)" if len(rows) > 1 else ""
         problem = problem.replace("{}", value) + more
-        raise self.table.error(self["number"][row], columns[column], problem)
+        raise self.table.error(self["number"][row], self.columns[role][column], problem)
 
 
-def sorted_rows(table: Table, layout: Layout, options: Options) -> Rows:
+def sorted_rows(table: Table, columns: dict[str, list[int]], options: Options) -> Rows:
     """Read every row, and put each trajectory's rows together and in order."""
-    rows, ids = _read(table, layout, options)
+    rows, ids = _read(table, columns, options)
     values, count = rows.values, len(rows["number"])
-    if ids is not None and layout.traj is not None:
+    if ids is not None:
         name = ids[-1].as_py()
         if name.lower().rstrip(":") in _TOTALS and pc.index(ids, name).as_py() == count - 1:
             problem = f"{name!r} looks like a row of totals. Delete it, or give it another id."
-            raise table.error(values["number"][-1], layout.traj, problem)
+            raise table.error(values["number"][-1], columns["traj"][0], problem)
     ended = np.zeros(count, bool)
-    for name, column in (("terminated", layout.terminated), ("truncated", layout.truncated)):
-        if column is not None:
-            flags = values[name][:, 0]
-            wrong = (flags != 0) & (flags != 1) & ~np.isnan(flags)
-            rows.refuse(wrong, name, [column], "{} is neither 0 nor 1. Write 0 or 1.")
-            ended |= flags == 1
+    for role in rows.endings:
+        flags = values[role][:, 0]
+        wrong = (flags != 0) & (flags != 1) & ~np.isnan(flags)
+        rows.refuse(wrong, role, "{} is neither 0 nor 1. Write 0 or 1.")
+        ended |= flags == 1
     if ids is None:
         values["trajectory"] = np.cumsum(ended, dtype=np.int32) - ended
         rows.ids = list(map(str, range(values["trajectory"][-1] + 1)))
     else:
         rows.ids, values["trajectory"] = _numbered(table, ids)
     values["position"] = np.arange(count)
-    if layout.step is not None:
-        step, columns = values["step"], [layout.step]
-        rows.refuse(
-            np.isnan(step), "step", columns, "the step is missing. Add it, or delete this row."
-        )
-        rows.refuse(abs(step) >= 2**53, "step", columns, "{} is too large. Count steps from 0.")
+    if "step" in columns:
+        step = values["step"]
+        rows.refuse(np.isnan(step), "step", "the step is missing. Add it, or delete this row.")
+        rows.refuse(abs(step) >= 2**53, "step", "{} is too large. Count steps from 0.")
         if np.all(step == np.rint(step)):
             values["step"] = step.astype(np.int64)
-    within = values["position" if layout.step is None else "step"]
+    within = values["step" if "step" in columns else "position"]
     order = np.lexsort((within, values["trajectory"]))
     if np.any(order != values["position"]):
         for name in values:
             values[name] = values[name][order]
-    if layout.step is None:
+    if "step" not in columns:
         starts = np.flatnonzero(np.diff(values["trajectory"], prepend=-1))
         values["step"] = np.arange(count) - starts[values["trajectory"]]
     else:
-        _check_steps_differ(rows, layout.step)
+        _check_steps_differ(rows)
     return rows
 
 
-def _read(table: Table, layout: Layout, options: Options) -> tuple[Rows, pa.Array | None]:
-    groups = {
-        "observation": layout.features,
-        "next_observation": layout.following,
-        "action": layout.actions,
-        "reward": [] if layout.reward is None else [layout.reward],
-        "terminated": [] if layout.terminated is None else [layout.terminated],
-        "truncated": [] if layout.truncated is None else [layout.truncated],
-    }
-    groups = {name: columns for name, columns in groups.items() if columns}
-    needed = table.max_rows * (4 * len(layout.used) + 48)
+def _read(
+    table: Table, columns: dict[str, list[int]], options: Options
+) -> tuple[Rows, pa.Array | None]:
+    groups = {role: columns[role] for role in _FLOAT_ROLES if role in columns}
+    used = sorted(column for group in columns.values() for column in group)
+    needed = table.max_rows * (4 * len(used) + 48)
     if needed > psutil.virtual_memory().total:
         raise UsageError(
             f"{table.name} needs over {needed / 2**30:.0f} GiB of memory, more than this machine "
             "has. Keep a sample of whole trajectories, or fewer columns."
         )
-    values: dict[str, np.ndarray] = {
-        name: np.empty((table.max_rows, len(c)), np.float32) for name, c in groups.items()
-    }
+    values = {role: np.empty((table.max_rows, len(c)), np.float32) for role, c in groups.items()}
     values["number"] = np.empty(table.max_rows, np.int64)
     values["step"] = np.empty(table.max_rows, np.float64)
-    numbers = _cells.Numbers(table, layout.numeric, options.decimal)
-    ids, count, timed = [], 0, False
-    for block in table.blocks(layout.used):
+    with_decimals = [column for role in _DECIMAL_ROLES for column in columns.get(role, ())]
+    numbers = _cells.Numbers(table, with_decimals, options.decimal)
+    ids: list[pa.Array] = []
+    count, timed = 0, False
+    for block in table.blocks(used):
         block = _cells.without_filler(table, block)
         if not len(block.rows):
             continue
         here = slice(count, count + len(block.rows))
-        if layout.traj is not None:
-            ids.append(_cells.ids(table, block, layout.traj))
-        if layout.step is not None:
-            timed = timed if count else _cells.holds_times(block.columns[layout.step])
-            values["step"][here] = (
-                _cells.times(table, block, layout.step)
-                if timed
-                else numbers.read(block, layout.step, np.float64)
-            )
-        for name, columns in groups.items():
-            values[name][here] = np.stack([numbers.read(block, c) for c in columns]).T
+        ids += [_cells.ids(table, block, column) for column in columns.get("traj", ())]
+        for c in columns.get("step", ()):
+            timed = timed if count else _cells.holds_times(block.columns[c])
+            steps = _cells.times(table, block, c) if timed else numbers.read(block, c, np.float64)
+            values["step"][here] = steps
+        for role, group in groups.items():
+            values[role][here] = np.stack([numbers.read(block, c) for c in group]).T
         values["number"][here] = block.rows
         count = here.stop
     numbers.finish()
     if not count:
         raise UsageError(f"{table.name} has column names but no rows. Add one row per step.")
     values = {name: array[:count] for name, array in values.items()}
-    rows = Rows(table=table, layout=layout, values=values, ids=[], steps_are_times=timed)
+    rows = Rows(table=table, columns=columns, values=values, ids=[], steps_are_times=timed)
     return rows, pa.concat_arrays(ids) if ids else None
 
 
@@ -151,19 +144,19 @@ def _numbered(table: Table, ids: pa.Array) -> tuple[list[str], np.ndarray]:
         names.sort(key=Decimal)
     rank = {name: index for index, name in enumerate(names)}
     spellings = ((name, name.removesuffix(".0").lower()) for name in names)
-    if twins := next((pair for pair in spellings if pair[0] != pair[1] and pair[1] in rank), None):
-        table.warn(f"{twins[0]!r} and {twins[1]!r} are two trajectories. If not, spell them alike.")
+    if pair := next(((a, b) for a, b in spellings if a != b and b in rank), None):
+        table.warn(f"{pair[0]!r} and {pair[1]!r} are two trajectories. If not, spell them alike.")
     return names, np.array([rank[name] for name in seen], np.int32)[encoded.indices.to_numpy()]
 
 
-def _check_steps_differ(rows: Rows, column: int) -> None:
+def _check_steps_differ(rows: Rows) -> None:
     repeated = np.flatnonzero((np.diff(rows["trajectory"]) == 0) & (np.diff(rows["step"]) == 0))
     if len(repeated):
         row = repeated[np.argmin(rows["number"][repeated + 1])]
         step = "this time" if rows.steps_are_times else f"step {rows['step'][row]}"
         raise rows.table.error(
             rows["number"][row + 1],
-            column,
+            rows.columns["step"][0],
             f"trajectory {rows.ids[rows['trajectory'][row]]!r} already has {step} on row "
             f"{rows['number'][row]}. Delete one of the two rows, or correct its step or id.",
         )

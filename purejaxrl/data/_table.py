@@ -5,6 +5,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +20,10 @@ BLOCK_CELLS = 1_000_000
 
 
 class DataWarning(UserWarning):
-    """Something in a trajectory file that was read, but may not mean what its owner thinks."""
+    """Warns that data was read or fitted, but may not mean what its owner thinks."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """Some rows: the number by which a message names each, and the cells by column index."""
 
     rows: np.ndarray

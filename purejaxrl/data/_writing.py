@@ -3,7 +3,7 @@
 import csv
 import io
 import os
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -21,9 +21,12 @@ _ROW_GROUP = 131_072
 
 
 def write(dataset: Dataset, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Write `dataset` in the format that the suffix names: .csv, .tsv, .parquet or .npz.
+    """Write a dataset, whole or not at all. `read` gives back the same values, bit for bit.
 
-    `read` gives back the same values, bit for bit. The file appears whole or not at all.
+    Args:
+        dataset: What to write.
+        path: Its suffix chooses the format: .csv, .tsv, .parquet or .npz.
+        overwrite: Replace the file if it exists.
     """
     path = checked_destination(path, overwrite, SUFFIXES)
     suffix = path.suffix.lower()
@@ -42,7 +45,7 @@ def _table(dataset: Dataset, ids: list[str]) -> pa.Table:
     def by_feature(prefix: str, values: np.ndarray) -> dict[str, np.ndarray]:
         return {prefix + name: values[:, i] for i, name in enumerate(dataset.feature_names)}
 
-    columns: dict[str, Any] = {
+    columns: dict[str, np.ndarray | pa.Array] = {
         "traj": pa.array(ids, pa.string()).take(dataset.trajectory),
         "step": written_steps(dataset),
         **by_feature("o:", dataset.observation),
@@ -64,7 +67,7 @@ def _write_text(dataset: Dataset, file: IO[bytes], separator: str) -> None:
     table, header = _table(dataset, ids), io.StringIO()
     # Arrow would put quotes around every name and id, whether or not they are needed.
     plain_header = not any(mark in "".join(table.column_names) for mark in ",;")
-    quoting: Any = csv.QUOTE_MINIMAL if plain_header else csv.QUOTE_ALL
+    quoting: Literal[0, 1] = csv.QUOTE_MINIMAL if plain_header else csv.QUOTE_ALL
     writer = csv.writer(header, delimiter=separator, lineterminator="\n", quoting=quoting)
     writer.writerow(table.column_names)
     file.write(header.getvalue().encode())
@@ -82,6 +85,6 @@ def _write_npz(dataset: Dataset, file: IO[bytes]) -> None:
         "feature_names": np.array(dataset.feature_names, str),
         "traj": dataset.trajectory_ids.astype(str)[dataset.trajectory],
         "step": written_steps(dataset),
-        **{name: getattr(dataset, name) for name in names if getattr(dataset, name) is not None},
+        **{name: array for name in names if (array := vars(dataset)[name]) is not None},
     }
     np.savez_compressed(file, **arrays)

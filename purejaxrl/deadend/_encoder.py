@@ -7,7 +7,7 @@ The reward is a departure from the paper: without it, what shows only in the out
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -21,29 +21,62 @@ from purejaxrl.core.spec import ArraySpec, PyTree, Spec
 from purejaxrl.core.trees import take
 from purejaxrl.data._assembly import NO_ACTION
 from purejaxrl.deadend._config import Config
-from purejaxrl.deadend._offline import advance, checkpoints, random_key
 from purejaxrl.networks.torso import Torso
 from purejaxrl.parts import LearningConfig, LinearHead, Network, State
+from purejaxrl.training.offline import FixedMemory, train_offline
 
 _LEARNING_RATE = 5e-3
 _WINDOWS_PER_BATCH = 32
-_WINDOWS_PER_CHECK = 128
-_MOST_LANES, _STEPS_PER_CALL = 256, 64
+_EVALUATION_WINDOWS = 128
+_MAX_SEQUENCES, _STEPS_PER_CALL = 256, 64
 
 
 class Steps(NamedTuple):
-    """Whole trajectories, one after another, with scaled features."""
+    """Whole trajectories, one after another: scaled features, action indices, and last rows."""
 
-    observation: Any
-    action: Any
-    last: Any
-    reward: Any = None
-    next_observation: Any = None  # NaN where it is unknown.
+    observation: np.ndarray
+    action: np.ndarray
+    last: np.ndarray
 
     def inputs(self) -> tuple[np.ndarray, np.ndarray]:
         """Return what the GRU reads at each row."""
         previous = np.roll(np.where(self.last, NO_ACTION, self.action), 1)
         return self.observation, previous.astype(np.int32)
+
+
+class Examples(NamedTuple):
+    """What the GRU reads at each row, and what it learns to predict from that and the action."""
+
+    inputs: tuple[np.ndarray, np.ndarray]
+    action: np.ndarray
+    last: np.ndarray
+    reward: np.ndarray
+    next_observation: np.ndarray  # NaN where it is unknown.
+
+
+class Windows(FixedMemory):
+    """Draws runs of `length` rows, [time, batch]. A long trajectory has several `starts`.
+
+    A window that outlasts its trajectory runs on into the next, so no work goes into padding.
+    """
+
+    rows: Examples
+    starts: jax.Array
+    length: int = struct.field(pytree_node=False)
+
+    @classmethod
+    def create(cls, rows: Examples, window: int) -> "Windows":
+        lengths = np.diff(np.flatnonzero(rows.last), prepend=-1)
+        step = np.arange(len(rows.last)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        starts = jnp.asarray(np.flatnonzero(step % window == 0), jnp.int32)
+        return jax.device_put(cls(rows, starts, int(min(window, lengths.max()))))
+
+    def sample(self, key: jax.Array, count: int) -> Examples:
+        starts = jax.random.choice(key, self.starts, (1, count))
+        return take(self.rows, (starts + jnp.arange(self.length)[:, None]) % len(self.rows.last))
+
+    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Examples, None]:
+        return self.sample(key, _WINDOWS_PER_BATCH), None
 
 
 class _NoHead(nn.Module):
@@ -53,7 +86,10 @@ class _NoHead(nn.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Encoder:
-    """Functions of the GRU's parameters. The predictor is only for training, and is not kept."""
+    """Functions of the GRU's parameters, and the `OfflineLearner` that trains them.
+
+    The predictor is only for training, and is not kept.
+    """
 
     features: int
     actions: int
@@ -70,23 +106,23 @@ class Encoder:
     def predictor(self) -> Network:
         return Network.mlp(self.size + self.actions, self.features + 1)
 
-    def init(self, key: jax.Array) -> PyTree:
-        """Return new parameters."""
+    def init_gru(self, key: jax.Array) -> PyTree:
+        """Return new parameters of the GRU."""
         params = dataclasses.replace(self.gru, head=LinearHead()).init(key)
         return {part: params[part] for part in ("torso", "cell")}
 
     def states(self, params: PyTree, steps: Steps) -> np.ndarray:
         """Return the state at each row, which depends on that row and earlier ones only.
 
-        Whole trajectories are laid end to end in lanes, so that none is padded to the longest.
+        Trajectories are packed end to end into a batch of sequences, so that none needs padding.
         """
         count, inputs = len(steps.last), steps.inputs()
-        starts: Any = np.flatnonzero(np.roll(steps.last, 1))
-        lanes = min(_MOST_LANES, 2 ** (len(starts).bit_length() - 1))
-        wanted = np.arange(lanes + 1) * count // lanes
+        starts = np.flatnonzero(np.roll(steps.last, 1))
+        sequences = min(_MAX_SEQUENCES, 2 ** (len(starts).bit_length() - 1))
+        wanted = np.arange(sequences + 1) * count // sequences
         bounds = np.append(starts, count)[np.searchsorted(starts, wanted)]
         states = np.empty((count, self.size), np.float32)
-        carry = np.zeros((lanes, self.size), np.float32)
+        carry = np.zeros((sequences, self.size), np.float32)
         for offset in range(0, np.diff(bounds).max(), _STEPS_PER_CALL):
             rows = bounds[:-1] + offset + np.arange(_STEPS_PER_CALL)[:, None]
             real, rows = rows < bounds[1:], np.minimum(rows, count - 1)
@@ -104,84 +140,51 @@ class Encoder:
         return self.gru.step(params | {"head": {}}, (following, action), states)[1]
 
     @functools.partial(jax.jit, static_argnums=0)
-    def _unroll(self, params: PyTree, inputs: PyTree, carry: jax.Array, last: jax.Array) -> Any:
+    def _unroll(self, params: PyTree, inputs: PyTree, carry: jax.Array, last: jax.Array) -> PyTree:
         return self.gru.unroll(params | {"head": {}}, inputs, carry, last)[1]
 
-    def loss(self, params: PyTree, _: State, batch: tuple[PyTree, Steps]) -> tuple[Any, Metrics]:
-        """Return the squared errors of the predictions over windows, [time, batch]."""
-        inputs, steps = batch
-        blank = self.gru.initial_carry(steps.last.shape[1])
-        states = self._unroll(params["gru"], inputs, blank, steps.last)
-        action = jax.nn.one_hot(steps.action, self.actions)
+    def loss(self, params: PyTree, _: State, batch: Examples) -> tuple[jax.Array, Metrics]:
+        """Return the mean squared error of the predictions over windows, [time, batch]."""
+        blank = self.gru.initial_carry(batch.last.shape[1])
+        states = self._unroll(params["gru"], batch.inputs, blank, batch.last)
+        action = jax.nn.one_hot(batch.action, self.actions)
         predicted = self.predictor(params["predictor"], jnp.concatenate([states, action], -1))
-        known = ~jnp.isnan(steps.next_observation)
-        errors = jnp.where(known, predicted[..., :-1] - jnp.nan_to_num(steps.next_observation), 0)
-        return jnp.mean(errors**2) + jnp.mean((predicted[..., -1] - steps.reward) ** 2), {}
+        known = ~jnp.isnan(batch.next_observation)
+        errors = jnp.where(known, predicted[..., :-1] - jnp.nan_to_num(batch.next_observation), 0)
+        return jnp.mean(errors**2) + jnp.mean((predicted[..., -1] - batch.reward) ** 2), {}
 
+    def init(self, key: jax.Array, config: LearningConfig) -> tuple[State, jax.Array]:
+        key, gru_key, predictor_key = jax.random.split(key, 3)
+        params = {"gru": self.init_gru(gru_key), "predictor": self.predictor.init(predictor_key)}
+        return State.create(key, self.gru.spec, as_arrays(config), params), key
 
-class Windows(struct.PyTreeNode):
-    """A fixed memory of windows. One that outlasts its trajectory runs on into the next, with the
-    carry reset, so no work goes into padding. A long trajectory has several starts."""
+    def update(self, state: State, batch: Examples) -> tuple[State, Metrics]:
+        return state.minimize(self.loss, batch)[0].finish_update(), {}
 
-    rows: tuple[PyTree, Steps]
-    starts: jax.Array
-    length: int = struct.field(pytree_node=False)
-
-    @classmethod
-    def create(cls, steps: Steps, window: int) -> "Windows":
-        lengths = np.diff(np.flatnonzero(steps.last), prepend=-1)
-        age = np.arange(len(steps.last)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        starts = jnp.asarray(np.flatnonzero(age % window == 0), jnp.int32)
-        return jax.device_put(cls((steps.inputs(), steps), starts, int(min(window, lengths.max()))))
-
-    def sample(self, key: jax.Array, count: int) -> tuple[PyTree, Steps]:
-        starts = jax.random.choice(key, self.starts, (1, count))
-        return take(self.rows, (starts + jnp.arange(self.length)[:, None]) % len(self.rows[1].last))
-
-    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Any, None]:
-        return self.sample(key, _WINDOWS_PER_BATCH), None
-
-    def feed_back(self, drawn: None, metrics: Metrics) -> "Windows":
-        return self
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _first_state(encoder: Encoder, key: jax.Array, config: LearningConfig) -> State:
-    key, gru_key, predictor_key = jax.random.split(key, 3)
-    params = {"gru": encoder.init(gru_key), "predictor": encoder.predictor.init(predictor_key)}
-    return State.create(key, encoder.gru.spec, as_arrays(config), params)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _train_until(
-    encoder: Encoder, state: State, memories: dict[str, Windows], stop: jax.Array
-) -> tuple[State, Metrics]:
-    def update(state: State, batch: Any) -> tuple[State, Metrics]:
-        state, metrics = state.minimize(encoder.loss, batch)
-        return state.replace(updates=state.updates + 1), metrics
-
-    state = advance(update, state, memories["training"], state.key, state.updates, stop)
-    return state, {
-        part: encoder.loss(state.params, state, memory.sample(state.key, _WINDOWS_PER_CHECK))[0]
-        for part, memory in memories.items()
-    }
+    def evaluate(self, state: State, parts: dict[str, Windows]) -> Metrics:
+        samples = {part: x.sample(state.key, _EVALUATION_WINDOWS) for part, x in parts.items()}
+        return {part: self.loss(state.params, state, batch)[0] for part, batch in samples.items()}
 
 
 def train_encoder(
-    encoder: Encoder, parts: dict[str, Steps], config: Config, tell: Callable[[int], None]
+    encoder: Encoder, parts: dict[str, Examples], config: Config, on_progress: Callable[[int], None]
 ) -> tuple[PyTree, dict[str, np.ndarray]]:
-    """Return the final parameters, and each part's loss at every one of `checkpoints`."""
+    """Return the GRU's final parameters, and each part's losses, [evaluations, 1]."""
     learning = LearningConfig(
         learning_rate=_LEARNING_RATE,
         learning_rate_decay=1.0,
         schedule_updates=float(config.encoder_updates),
         max_grad_norm=1.0,
     )
-    state = _first_state(encoder, random_key(config.seed, "encoder"), learning)
-    memories = {part: Windows.create(steps, config.encoder_window) for part, steps in parts.items()}
-    history = []
-    for stop in checkpoints(config.encoder_updates):
-        state, losses = _train_until(encoder, state, memories, stop)
-        history.append(jax.device_get(losses))
-        tell(int(stop))
-    return jax.device_get(state.params["gru"]), jax.tree.map(lambda *xs: np.stack(xs), *history)
+    windows = {part: Windows.create(rows, config.encoder_window) for part, rows in parts.items()}
+    state, history = train_offline(
+        encoder,
+        learning,
+        windows["training"],
+        windows,
+        seeds=[(config.seed, 1, 0)],  # The 1 keeps it apart from the ensemble's seeds.
+        updates=config.encoder_updates,
+        on_progress=on_progress,
+        vectorize=False,
+    )
+    return take(state.params["gru"], 0), history

@@ -1,101 +1,93 @@
-"""Train pairs of D- and R-networks on the same batches, a pair a seed, over all devices."""
+"""The ensemble: for each seed, a D- and an R-network that learn from the same batches."""
 
-import functools
+import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
-from jax.sharding import PartitionSpec as P
+from flax import struct
 
 from purejaxrl.agents import bounded_q
 from purejaxrl.core.agent import Metrics
-from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree, Spec
-from purejaxrl.core.transition import Batch, Transition
+from purejaxrl.core.transition import Batch, Transition, as_batch
 from purejaxrl.core.trees import take
+from purejaxrl.data import Dataset
 from purejaxrl.deadend._config import SIDES, Config
-from purejaxrl.deadend._offline import FixedRows, advance, checkpoints, is_bad_ending, random_key
+from purejaxrl.training.offline import FixedMemory, train_offline
 
 Pair = dict[str, bounded_q.State]
-_SEEDS = "seeds"
-_ROWS_PER_CHECK = 8192
+_EVALUATION_ROWS = 8192
 
 
-def state_spec(width: int, actions: int) -> Spec:
-    """Return the spec of networks that read states of `width` numbers."""
-    return Spec.discrete(jax.ShapeDtypeStruct((width,), jnp.float32), actions)
+def is_bad_ending(rows: Transition | Dataset) -> jax.Array | np.ndarray:
+    """Tell which rows end a trajectory with a negative reward."""
+    return rows.terminated & (rows.reward < 0)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _first_pairs(spec: Spec, keys: jax.Array, agents: dict[str, bounded_q.Config]) -> Pair:
-    def first_pair(key: jax.Array) -> Pair:
-        pairs = zip(agents, jax.random.split(key), strict=True)
-        return {side: bounded_q.init(key, spec, agents[side]) for side, key in pairs}
+class OversampledRows(FixedMemory):
+    """Uniform batches, except that `extra` rows of each come from the bad endings, `bad`, alone.
 
-    return jax.vmap(first_pair)(keys)
+    With `reweight`, a row's weight is its chance under uniform draws over its chance here.
+    """
+
+    rows: Transition
+    bad: jax.Array
+    batch_size: int = struct.field(pytree_node=False)
+    extra: int = struct.field(pytree_node=False)
+    reweight: bool = struct.field(pytree_node=False)
+
+    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Batch, None]:
+        count, uniform = len(self.rows.reward), self.batch_size - self.extra
+        limits = np.repeat(np.array([count, len(self.bad)], np.int32), [uniform, self.extra])
+        index = jax.random.randint(key, limits.shape, 0, limits)
+        index = jnp.concatenate([index[:uniform], self.bad[index[uniform:]]])
+        batch = as_batch(take(self.rows, index))
+        if not (self.extra and self.reweight):
+            return batch, None
+        drawn = uniform + is_bad_ending(batch) * (self.extra * count / len(self.bad))
+        return batch.replace(weight=self.batch_size / drawn), None
 
 
-def _update(pair: Pair, batch: Batch) -> tuple[Pair, Metrics]:
-    return {side: bounded_q.update(state, batch)[0] for side, state in pair.items()}, {}
+@dataclasses.dataclass(frozen=True)
+class _PairLearner:
+    """Both sides of one seed, as an `OfflineLearner`."""
 
+    spec: Spec
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _train_until(mesh: Mesh, pairs: Pair, *shared: Any) -> tuple[Pair, PyTree]:
-    def one_seed(
-        pair: Pair, memory: FixedRows, samples: dict[str, Transition], start: Any, stop: Any
-    ) -> tuple[Pair, PyTree]:
-        pair = advance(_update, pair, memory, pair["d"].key, start, stop)
-        return pair, {
+    def init(self, key: jax.Array, config: dict[str, bounded_q.Config]) -> tuple[Pair, jax.Array]:
+        keys = dict(zip(SIDES, jax.random.split(key), strict=True))
+        pair = {side: bounded_q.init(keys[side], self.spec, config[side]) for side in SIDES}
+        return pair, pair["d"].key
+
+    def update(self, pair: Pair, batch: Batch) -> tuple[Pair, Metrics]:
+        return {side: bounded_q.update(state, batch)[0] for side, state in pair.items()}, {}
+
+    def evaluate(self, pair: Pair, samples: dict[str, Transition]) -> dict[str, Metrics]:
+        return {
             side: {part: bounded_q.loss(state, rows) for part, rows in samples.items()}
-            | {"value": _mean_value(state, samples["training"])}
+            | {"value": bounded_q.q_values(state, samples["training"].observation).mean()}
             for side, state in pair.items()
         }
 
-    def on_device(pairs: Pair, shared: tuple[Any, ...]) -> tuple[Pair, PyTree]:
-        return jax.vmap(lambda pair: one_seed(pair, *shared))(pairs)
-
-    specs: dict[str, Any] = {"in_specs": (P(_SEEDS), P()), "out_specs": P(_SEEDS)}
-    return jax.shard_map(on_device, mesh=mesh, check_vma=False, **specs)(pairs, shared)
-
-
-def _mean_value(state: bounded_q.State, rows: Transition) -> jax.Array:
-    return bounded_q.q_values(state, rows.observation).mean()
-
 
 def train_ensemble(
-    parts: dict[str, Transition], actions: int, config: Config, tell: Callable[[int], None]
+    parts: dict[str, Transition], spec: Spec, config: Config, on_progress: Callable[[int], None]
 ) -> tuple[PyTree, PyTree]:
     """Return each side's final parameters, with a leading axis of seeds, and its history.
 
-    The history has each part's loss and the mean `value`, as [checkpoints, seeds].
+    The history has each part's loss and the mean `value`, as [evaluations, seeds].
     """
-    per_device = -(-config.seeds // jax.local_device_count())
-    devices = jax.local_devices()[: -(-config.seeds // per_device)]
-    mesh = Mesh(np.array(devices), (_SEEDS,))
-    keys = [random_key(config.seed, "ensemble", i) for i in range(per_device * len(devices))]
-    training = parts["training"]
-    spec = state_spec(training.observation.shape[1], actions)
-    pairs = _first_pairs(spec, jnp.stack(keys), {side: config.agent(side) for side in SIDES})
-    pairs = jax.device_put(pairs, NamedSharding(mesh, P(_SEEDS)))
-
-    bad = np.flatnonzero(is_bad_ending(training)).astype(np.int32)
-    memory = FixedRows(training, bad, config.batch_size, config.bad_rows, config.reweight)  # type: ignore[arg-type]
-    rng = np.random.default_rng(config.seed)
-    samples = {
-        part: take(rows, rng.permutation(len(rows.reward))[:_ROWS_PER_CHECK])
-        for part, rows in parts.items()
-    }
-    shared = jax.device_put((memory, samples), NamedSharding(mesh, P()))
-    history, start = [], np.int32(0)
-    for stop in checkpoints(config.updates):
-        pairs, measured = _train_until(mesh, pairs, *shared, start, stop)
-        history.append(take(jax.device_get(measured), slice(config.seeds)))
-        if not np.isfinite(jax.tree.leaves(history[-1])).all():
-            raise UsageError(f"Training diverged by update {stop:,}. Lower learning_rate.")
-        tell(int(stop))
-        start = stop
-    params = jax.device_get({side: state.params for side, state in pairs.items()})
-    return take(params, slice(config.seeds)), jax.tree.map(lambda *xs: np.stack(xs), *history)
+    training, rng = parts["training"], np.random.default_rng(config.seed)
+    bad = jnp.asarray(np.flatnonzero(is_bad_ending(training)), jnp.int32)
+    pairs, history = train_offline(
+        _PairLearner(spec),
+        {side: config.agent(side) for side in SIDES},
+        OversampledRows(training, bad, config.batch_size, config.bad_rows, config.reweight),
+        {p: take(x, rng.permutation(len(x.reward))[:_EVALUATION_ROWS]) for p, x in parts.items()},
+        seeds=[(config.seed, 0, member) for member in range(config.seeds)],
+        updates=config.updates,
+        on_progress=on_progress,
+    )
+    return {side: state.params for side, state in pairs.items()}, history

@@ -1,7 +1,5 @@
 """What the flags on finished trajectories say about a model: the numbers behind the report."""
 
-import dataclasses
-
 import numpy as np
 from scipy.stats import norm
 
@@ -11,23 +9,14 @@ from purejaxrl.deadend._split import outcomes
 _Z = norm.ppf(0.975)
 
 
-@dataclasses.dataclass(frozen=True)
 class Evidence:
-    """One entry a row. `steps_left` is 1 on a trajectory's last row."""
+    """Values and flags beside what happened next, one entry a row. `steps_left` ends at 1."""
 
-    value_d: np.ndarray
-    value_r: np.ndarray
-    flag: np.ndarray
-    trajectory: np.ndarray
-    outcome: np.ndarray
-    steps_left: np.ndarray
-
-    @classmethod
-    def create(cls, dataset: Dataset, values: dict[str, np.ndarray]) -> "Evidence":
-        owner = dataset.trajectory
-        steps_left = dataset.last_rows[owner] + 1 - np.arange(dataset.num_rows)
-        columns = (values[name] for name in ("value_d", "value_r", "flag"))
-        return cls(*columns, owner, outcomes(dataset)[owner], steps_left)  # type: ignore[call-arg]
+    def __init__(self, dataset: Dataset, values: dict[str, np.ndarray]) -> None:
+        self.value_d, self.value_r, self.flag = values["value_d"], values["value_r"], values["flag"]
+        self.outcome = outcomes(dataset)[dataset.trajectory]
+        self.steps_left = dataset.last_rows[dataset.trajectory] + 1 - np.arange(dataset.num_rows)
+        self._starts = dataset.last_rows + 1 - dataset.lengths
 
     def flagged(self, colours: tuple[str, ...]) -> np.ndarray:
         """Tell which rows have one of `colours`."""
@@ -41,21 +30,20 @@ class Evidence:
         share = np.bincount(self.steps_left[rows & marked] - 1, minlength=most) / count
         centre = share + _Z**2 / (2 * count)
         radius = _Z * np.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
-        return np.stack(
-            [share, *(np.stack([centre - radius, centre + radius]) / (1 + _Z**2 / count))]
-        )
+        interval = np.stack([centre - radius, centre + radius]) / (1 + _Z**2 / count)
+        return np.stack([share, *interval])
 
-    def warning_steps(self, marked: np.ndarray, outcome: int) -> np.ndarray:
+    def lead_times(self, marked: np.ndarray, outcome: int) -> np.ndarray:
         """For each trajectory, return the steps left at its first `marked` row, or 0 if none."""
-        return self._highest(self.steps_left * marked, outcome)
+        return self._maxima(self.steps_left * marked, outcome)
 
-    def ever_red(self, margins: np.ndarray, outcome: int, lead: int = 1) -> np.ndarray:
+    def share_ever_flagged(self, margins: np.ndarray, outcome: int, lead: int = 1) -> np.ndarray:
         """For each margin m, return the share of trajectories that the thresholds (−m, 1 − m)
         flag with `lead` or more steps left."""
-        danger = np.minimum(-self.value_d, 1 - self.value_r) * (self.steps_left >= lead)
-        highest = np.sort(self._highest(danger, outcome))
+        risk = np.minimum(-self.value_d, 1 - self.value_r) * (self.steps_left >= lead)
+        highest = np.sort(self._maxima(risk, outcome))
         return 1 - np.searchsorted(highest, margins, side="right") / len(highest)
 
-    def _highest(self, values: np.ndarray, outcome: int) -> np.ndarray:
-        starts = np.flatnonzero(np.diff(self.trajectory, prepend=-1))
-        return np.maximum.reduceat(values, starts)[self.outcome[starts] == outcome]
+    def _maxima(self, values: np.ndarray, outcome: int) -> np.ndarray:
+        """Return the maximum of `values` over each trajectory that has `outcome`."""
+        return np.maximum.reduceat(values, self._starts)[self.outcome[self._starts] == outcome]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 _TAIL_PERCENT = 0.5
-_FURTHEST = 10.0
+_MAX_SCORE = 10.0
 
 
 class Features(NamedTuple):
@@ -24,7 +24,7 @@ class Features(NamedTuple):
         with np.errstate(over="ignore"):
             scores = np.asarray(observation, np.float32) - self.centre.astype(np.float32)
             np.multiply(scores, factor, out=scores, casting="same_kind")
-        return np.clip(scores, -_FURTHEST, _FURTHEST, out=scores)
+        return np.clip(scores, -_MAX_SCORE, _MAX_SCORE, out=scores)
 
     def far_outside(self, observation: np.ndarray) -> np.ndarray:
         """Tell which values lie beyond the training range by more than its width."""
@@ -42,6 +42,6 @@ def _measure_one(column: np.ndarray) -> tuple[float, ...]:
     low, bottom, median, top, high = np.percentile(
         column, [0, _TAIL_PERCENT, 50, 100 - _TAIL_PERCENT, 100]
     )
-    # A few wild values must not flatten the rest, unless they are all the variation there is.
+    # Outliers would inflate the deviation, so the tails are clipped, unless nothing else varies.
     body = np.clip(column, bottom, top) if bottom < top else column
     return body.mean(), body.std() * (low < high), column.mean(), median, low, high

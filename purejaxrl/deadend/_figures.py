@@ -9,16 +9,16 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from purejaxrl.core.spec import PyTree
 from purejaxrl.deadend._config import NAMES, Config
 from purejaxrl.deadend._evidence import Evidence
-from purejaxrl.deadend._offline import checkpoints
 from purejaxrl.deadend._split import BAD, GOOD
 from purejaxrl.reports import plots
+from purejaxrl.training.offline import evaluation_updates
 
 ALARMS = {"Red": ("red",), "Red or yellow": ("red", "yellow")}
 _OUTCOMES = ((GOOD, "Good outcome"), (BAD, "Bad outcome"))
-_FLAG_COLOURS = {"red": "#b2182b", "yellow": "#d9a800"}
-_MOST_STEPS_LEFT = 50
-_MOST_ACTION_LABELS = 30
-_EARLY = 4
+_RED, _YELLOW = "#b2182b", "#d9a800"
+_MAX_STEPS_LEFT = 50
+_MAX_ACTION_LABELS = 30
+_EARLY_STEPS = 4
 
 
 def _panels(count: int, height: float = 2.6, **shared: bool) -> tuple[Figure, list[Axes]]:
@@ -29,7 +29,7 @@ def _panels(count: int, height: float = 2.6, **shared: bool) -> tuple[Figure, li
 def flags_before_the_end(evidence: Evidence) -> Figure:
     """The flagged share of each outcome against the steps left."""
     figure, panels = _panels(2, sharey=True)
-    most = min(_MOST_STEPS_LEFT, max(2, int(np.percentile(evidence.steps_left, 98))))
+    most = min(_MAX_STEPS_LEFT, max(2, int(np.percentile(evidence.steps_left, 98))))
     ticks = np.asarray(MaxNLocator(6, steps=[1, 2, 5, 10], integer=True).tick_values(0, most))
     for axes, (title, colours) in zip(panels, ALARMS.items(), strict=True):
         marked = evidence.flagged(colours)
@@ -63,11 +63,8 @@ def value_histograms(evidence: Evidence, config: Config) -> Figure:
             axes.stairs(shares, edges, fill=True, color=look["color"], alpha=0.16)
             axes.stairs(shares, edges, linewidth=1.3, **look)
             keys.append(Line2D([], [], label=label, **look))
-        for flag, colour in _FLAG_COLOURS.items():
-            at = getattr(config, flag)[side]
-            keys.append(
-                axes.axvline(at, color=colour, linewidth=1, label=f"{flag} threshold".capitalize())
-            )
+        for flag, colour, at in (("Red", _RED, config.red), ("Yellow", _YELLOW, config.yellow)):
+            keys.append(axes.axvline(at[side], c=colour, linewidth=1, label=f"{flag} threshold"))
         axes.set_xlabel(f"{name} value")
     panels[0].set_ylabel("Share of rows")
     panels[0].yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -80,9 +77,9 @@ def trade_off(evidence: Evidence) -> Figure:
     """Bad outcomes caught against false alarms, as both thresholds move together."""
     figure, (rates, curve) = _panels(2, 2.9)
     margins = np.linspace(0, 1, 201)
-    good, bad = (evidence.ever_red(margins, outcome) for outcome in (GOOD, BAD))
-    early = evidence.ever_red(margins, BAD, _EARLY)
-    labels = ("Good outcome", "Bad outcome", f"Bad, {_EARLY}+ steps ahead")
+    good, bad = (evidence.share_ever_flagged(margins, outcome) for outcome in (GOOD, BAD))
+    early = evidence.share_ever_flagged(margins, BAD, _EARLY_STEPS)
+    labels = ("Good outcome", "Bad outcome", f"Bad, {_EARLY_STEPS}+ steps ahead")
     lines = [
         rates.plot(margins, shares, label=label, **plots.line_style(index))[0]
         for index, (shares, label) in enumerate(zip((good, bad, early), labels, strict=True))
@@ -102,20 +99,19 @@ def trade_off(evidence: Evidence) -> Figure:
 def loss_curves(history: PyTree, config: Config) -> Figure:
     """Each network's losses over training, and under them the mean values."""
     figure = Figure(figsize=(plots.WIDTH, 3.9))
-    lines = {}
+    grid, lines = figure.add_gridspec(2, len(history)), {}
     for column, (name, curves) in enumerate(history.items()):
-        updates = checkpoints(config.encoder_updates if name == "encoder" else config.updates)
+        updates = evaluation_updates(
+            config.encoder_updates if name == "encoder" else config.updates
+        )
         panels: dict[bool, Axes] = {}
         for index, key in enumerate(("training", "validation", "value")):
             if key not in curves:
                 continue
             below = key == "value"
             if below not in panels:
-                panels[below] = figure.add_subplot(
-                    2, len(history), below * len(history) + column + 1
-                )
-            seeds = curves[key].reshape(len(updates), -1)
-            band = seeds.mean(1), seeds.min(1), seeds.max(1)
+                panels[below] = figure.add_subplot(grid[int(below), column])
+            band = curves[key].mean(1), curves[key].min(1), curves[key].max(1)
             label = "Mean value" if below else f"{key.capitalize()} loss"
             lines[key] = plots.draw_band(panels[below], updates, *band, index=index, label=label)
         panels[False].set(title=NAMES[name][0].upper() + NAMES[name][1:], ylim=(0, None))
@@ -133,7 +129,7 @@ def action_coverage(counts: dict[int, int], known: tuple[int, ...]) -> Figure:
     figure, (axes,) = _panels(1, 2.2)
     colours = [plots.COLOURS[0] if action in known else "#aaaaaa" for action in counts]
     axes.bar(range(len(counts)), list(counts.values()), color=colours)
-    every = -(-len(counts) // _MOST_ACTION_LABELS)
+    every = -(-len(counts) // _MAX_ACTION_LABELS)
     axes.set_xticks(range(0, len(counts), every), [str(action) for action in counts][::every])
     axes.set(xlabel="Action", ylabel="Training rows", yscale="log")
     axes.set_ylim(0.5, 2 * max(counts.values()))

@@ -14,6 +14,7 @@ from purejaxrl.core.files import checked_destination, replacing
 from purejaxrl.core.text import safe_cell
 from purejaxrl.data import Dataset
 from purejaxrl.data._assembly import NO_ACTION
+from purejaxrl.data._reading import Source
 from purejaxrl.deadend._config import Config, changed
 from purejaxrl.deadend._model import Model
 from purejaxrl.deadend._sources import FLAG_OPTIONS, read_to_flag, warn
@@ -24,7 +25,7 @@ _COLUMNS = [f"{kind}_{side}" for kind in ("value", "action_value", "spread") for
 
 def flag(
     model: Model | str | os.PathLike[str],
-    source: Any,
+    source: Source | Dataset,
     *,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -32,7 +33,7 @@ def flag(
     yellow: Sequence[float] | None = None,
     **reading: Any,
 ) -> pd.DataFrame:
-    """Return one row for each row of `source`, in its order, with values and a flag.
+    """Give every row of `source` its values, and flag those at or near a dead-end.
 
     A row's values depend only on it and on earlier rows of its trajectory, which need not be over.
     No reward is needed. Nor is an action, unless the model has an encoder and a row follows.
@@ -44,6 +45,12 @@ def flag(
         overwrite: Replace `out` if it exists.
         red, yellow: Thresholds (D, R) in place of the model's.
         **reading: Options of `purejaxrl.data.read`, in place of those that `fit` was given.
+
+    Returns:
+        A row for each row of `source`, in its order. After `traj` and `step` come, for the D- and
+        the R-network, `value_*` (the median over actions, as a mean over seeds), `action_value_*`
+        (of the action taken) and `spread_*` (the value's deviation over seeds). `flag` is "red",
+        "yellow" or "none".
     """
     for name in reading.keys() - set(FLAG_OPTIONS):
         raise unknown_name("option", name, [*FLAG_OPTIONS, "out", "overwrite", "red", "yellow"])
@@ -77,9 +84,7 @@ def row_values(model: Model, dataset: Dataset, config: Config) -> dict[str, np.n
         values[2:4, rows] = np.where(action[rows] == NO_ACTION, np.nan, taken)
         if config.seeds > 1:
             values[4:6, rows] = medians.std(1, ddof=1)
-    return dict(zip(_COLUMNS, values, strict=True)) | {
-        "flag": colours(values[0], values[1], config)
-    }
+    return dict(zip(_COLUMNS, values, strict=True), flag=colours(values[0], values[1], config))
 
 
 def colours(value_d: np.ndarray, value_r: np.ndarray, config: Config) -> np.ndarray:
@@ -106,10 +111,8 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
         )
 
 
-def _destination(out: str | os.PathLike[str], source: Any, overwrite: bool) -> Path:
-    if (
-        isinstance(source, str | os.PathLike)
-        and Path(out).expanduser().resolve() == Path(source).expanduser().resolve()
-    ):
+def _destination(out: str | os.PathLike[str], source: Source | Dataset, overwrite: bool) -> Path:
+    target = Path(out).expanduser().resolve()
+    if isinstance(source, str | os.PathLike) and target == Path(source).expanduser().resolve():
         raise UsageError(f"{out} is the file being flagged. Choose another --out.")
     return checked_destination(out, overwrite, (".csv", ".parquet"))

@@ -3,19 +3,17 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.spec import PyTree
+from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.data import Dataset
 from purejaxrl.data._assembly import NO_ACTION
-from purejaxrl.deadend._config import Config
+from purejaxrl.deadend._config import SIDES, Config
 from purejaxrl.deadend._encoder import Encoder, Steps
-from purejaxrl.deadend._ensemble import state_spec
 from purejaxrl.deadend._features import Features
 from purejaxrl.parts import Network, q_network
 
@@ -34,15 +32,20 @@ class Model:
     feature_names: tuple[str, ...]
     actions: tuple[int, ...]
     _config: Config = dataclasses.field(repr=False)
-    _reading: dict[str, Any] = dataclasses.field(repr=False)
+    _reading: dict[str, object] = dataclasses.field(repr=False)
     _features: Features = dataclasses.field(repr=False)
     _params: dict[str, PyTree] = dataclasses.field(repr=False)
 
     def q_values(self, observations: Dataset | ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Return Q_D and Q_R, each [seeds, rows, actions], the last in the order of `actions`.
+        """Give every action its two values in each state.
 
         Args:
-            observations: A `Dataset`, or without an encoder, an unscaled array [rows, features].
+            observations: A `Dataset`, or for a model without an encoder, an unscaled array
+                [rows, features] in the order of `feature_names`.
+
+        Returns:
+            Q_D in [−1, 0] and Q_R in [0, 1]. Each is float32 [seeds, rows, actions], with the
+            last axis in the order of `actions`.
         """
         if isinstance(observations, Dataset):
             states = self._states(observations.with_features(self.feature_names))
@@ -69,20 +72,23 @@ class Model:
         return Encoder(len(self.feature_names), len(self.actions), self._config.encoder_size)
 
     @property
-    def _network(self) -> Network:
+    def _spec(self) -> Spec:
         width = self._encoder.size if self._encoder else len(self.feature_names)
-        return q_network(state_spec(width, len(self.actions)), self._config.agent("d"))
+        return Spec.discrete(jax.ShapeDtypeStruct((width,), np.float32), len(self.actions))
+
+    @property
+    def _network(self) -> Network:
+        return q_network(self._spec, self._config.agent("d"))
 
     def _action_index(self, action: np.ndarray) -> np.ndarray:
-        """Networks have outputs for known actions only, so no other can win or move a median."""
+        """Map each action to its output of the networks, or to NO_ACTION if they have none."""
         known = np.array(self.actions)
         index = np.minimum(np.searchsorted(known, action), len(known) - 1)
         return np.where(known[index] == action, index, NO_ACTION).astype(np.int32)
 
     def _steps(self, dataset: Dataset) -> Steps:
-        last = dataset.terminated | dataset.truncated
         observation = self._features.scaled(dataset.observation)
-        return Steps(observation, self._action_index(dataset.action), last)
+        return Steps(observation, self._action_index(dataset.action), dataset._last)
 
     def _states(self, dataset: Dataset) -> np.ndarray:
         steps, encoder = self._steps(dataset), self._encoder
@@ -91,7 +97,7 @@ class Model:
     def _q_blocks(self, states: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield some rows and their values, [D and R, seeds, rows, actions]. All blocks are padded
         to one size, so there is one compilation and no row's values depend on the others."""
-        network, params = self._network, jax.device_put([self._params[side] for side in "dr"])
+        network, params = self._network, jax.device_put([self._params[side] for side in SIDES])
         for start in range(0, len(states), _ROWS_PER_CALL):
             rows = slice(start, start + _ROWS_PER_CALL)
             count = len(states[rows])
@@ -100,6 +106,6 @@ class Model:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _q_values(network: Network, params: list[PyTree], states: jax.Array) -> tuple[Any, Any]:
+def _q_values(network: Network, params: list[PyTree], states: jax.Array) -> list[jax.Array]:
     q_d, q_r = (jax.vmap(network, (0, None))(side, states) for side in params)
-    return q_d.clip(-1, 0), q_r.clip(0, 1)
+    return [q_d.clip(-1, 0), q_r.clip(0, 1)]

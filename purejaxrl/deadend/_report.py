@@ -1,7 +1,6 @@
 """The HTML report of a fit, on the test part."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ def report_page(
     parts: dict[str, Dataset],
     counts: dict[int, int],
     history: PyTree,
-    doubts: list[str],
+    warnings: list[str],
 ) -> str:
     """Return the page. `counts` has the training rows that take each action."""
     config, test = model._config, parts["test"]
@@ -35,24 +34,24 @@ def report_page(
             "action coverage": _figures.action_coverage(counts, model.actions),
         }
         if tested:
-            evidence = Evidence.create(test, row_values(model, test, config))
+            evidence = Evidence(test, row_values(model, test, config))
             alarms = [_alarm(evidence, *alarm) for alarm in _figures.ALARMS.items()]
             figures["flags before the end"] = _figures.flags_before_the_end(evidence)
             figures["values by outcome"] = _figures.value_histograms(evidence, config)
             if len(tested) == 2:
                 figures["threshold trade-off"] = _figures.trade_off(evidence)
         images = {name: page.embed(figure, name) for name, figure in figures.items()}
-    elsewhere = {int(a) for dataset in parts.values() for a in np.unique(dataset.action)}
+    taken = {int(a) for dataset in parts.values() for a in np.unique(dataset.action)}
     return page.render(
         _TEMPLATE,
         title="Dead-end discovery",
         config=config,
-        doubts=doubts,
+        warnings=warnings,
         images=images,
         alarms=alarms,
         parts={name: _sizes(dataset) for name, dataset in parts.items()},
         known=model.actions,
-        left_out=sorted(elsewhere - set(model.actions)),
+        left_out=sorted(taken - set(model.actions)),
         features=list(zip(model.feature_names, *model._features, strict=True)),
         settings=group_settings(config) | model._reading,
     )
@@ -64,11 +63,11 @@ def _sizes(dataset: Dataset) -> list[int]:
     return [dataset.num_trajectories, *by_outcome, dataset.num_rows]
 
 
-def _alarm(evidence: Evidence, name: str, colours: tuple[str, ...]) -> dict[str, Any]:
+def _alarm(evidence: Evidence, name: str, colours: tuple[str, ...]) -> dict[str, str]:
     def share(steps: np.ndarray) -> str:
         flagged = np.count_nonzero(steps)
         return f"{flagged / len(steps):.1%} ({flagged:,} of {len(steps):,})" if len(steps) else "–"
 
-    bad, good = (evidence.warning_steps(evidence.flagged(colours), kind) for kind in (BAD, GOOD))
+    bad, good = (evidence.lead_times(evidence.flagged(colours), kind) for kind in (BAD, GOOD))
     lead = f"{np.median(bad[bad > 0]):g}" if bad.any() else "–"
     return {"name": name, "bad": share(bad), "good": share(good), "lead": lead}

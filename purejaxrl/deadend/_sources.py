@@ -3,15 +3,14 @@
 import dataclasses
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.data import Dataset, DataWarning, read
 from purejaxrl.data._assembly import NO_ACTION, carry_forward
-from purejaxrl.data._options import FILLS, OPTIONS, checked_options, flag
-from purejaxrl.data._reading import read_with
+from purejaxrl.data._options import FILLS, OPTIONS, as_flag, checked_options
+from purejaxrl.data._reading import Source, read_with
 from purejaxrl.data._table import listed
 from purejaxrl.deadend._model import Model
 
@@ -19,24 +18,27 @@ from purejaxrl.deadend._model import Model
 FIT_OPTIONS = tuple(name for name in OPTIONS if name not in ("action_kind", "reward_range"))
 # Flags depend on neither rewards nor endings.
 FLAG_OPTIONS = tuple(name for name in FIT_OPTIONS if name not in ("fill_reward", "last_row"))
-# A later file may lack the columns that only training needs, or be saved another way.
-_OF_ONE_FILE = (
+# Options of `fit` that `flag` drops if they do not suit its file, which may lack the columns that
+# only training needs, or be saved another way.
+_DROPPABLE = (
     *("action_columns", "reward_column", "terminated_column", "truncated_column", "next_columns"),
     *("decimal", "encoding"),
 )
-_ORDERS = {"step_column", "rows_in_order"}
-_HOLE = np.float32(-2.5e38)
+_ORDER_OPTIONS = {"step_column", "rows_in_order"}
+# Marks a missing feature. The reader refuses NaN as a value to fill with.
+_MISSING = np.float32(-2.5e38)
 
 
-def warn(message: str) -> None:
-    """Warn of something that makes the values doubtful."""
-    warnings.warn(message, DataWarning, stacklevel=3)
+def warn(*messages: str) -> None:
+    """Give each message as a `DataWarning`, from the line that called `fit` or `flag`."""
+    for message in messages:
+        warnings.warn(message, DataWarning, stacklevel=3)
 
 
-def remembered(reading: dict[str, Any]) -> dict[str, Any]:
+def remembered(reading: dict[str, object]) -> dict[str, object]:
     """Return the options that a model keeps, as plain values. A separator is detected anew."""
-    options = checked_options(reading)
-    kept = {name: getattr(options, name) for name in reading if name != "separator"}
+    options = vars(checked_options(reading))
+    kept = {name: options[name] for name in reading if name != "separator"}
     return {
         name: list(x) if isinstance(x, Iterable) and not isinstance(x, str) else x
         for name, x in kept.items()
@@ -44,7 +46,7 @@ def remembered(reading: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def read_to_fit(source: Any, reading: dict[str, Any]) -> Dataset:
+def read_to_fit(source: Source | Dataset, reading: dict[str, object]) -> Dataset:
     """Read trajectories with discrete actions and rewards in [−1, 1]."""
     if isinstance(source, Dataset):
         dataset = _as_given(source, reading)
@@ -54,16 +56,17 @@ def read_to_fit(source: Any, reading: dict[str, Any]) -> Dataset:
     return read(source, **reading, action_kind="discrete", reward_range=(-1, 1))
 
 
-def read_to_flag(model: Model, source: Any, given: dict[str, Any]) -> Dataset:
+def read_to_flag(model: Model, source: Source | Dataset, given: dict[str, object]) -> Dataset:
     """Read trajectories, finished or not, laid out as the model's were unless `given` differs."""
     if isinstance(source, Dataset):
         dataset = _as_given(source, given).with_features(model.feature_names)
     else:
-        replaced = {*given, *(_ORDERS if given.keys() & _ORDERS else ())}
+        replaced = {*given, *(_ORDER_OPTIONS if given.keys() & _ORDER_OPTIONS else ())}
         kept = {n: x for n, x in model._reading.items() if n in FLAG_OPTIONS and n not in replaced}
         fill = (kept | given).get("fill")
-        # The reader would fill from this file's other rows; holes are marked and filled here.
-        given = given | {"fill": float(_HOLE)} if fill in FILLS else given
+        # The reader would fill from this file's averages, so that one row's flag depended on later
+        # rows. It only marks the missing values, and `_fill` uses the training part's averages.
+        given = given | {"fill": float(_MISSING)} if fill in FILLS else given
         dataset = _read_leniently(source, kept, given).with_features(model.feature_names)
         if fill in FILLS:
             _fill(dataset, model, fill)
@@ -78,7 +81,7 @@ def read_to_flag(model: Model, source: Any, given: dict[str, Any]) -> Dataset:
     return dataset
 
 
-def _as_given(dataset: Dataset, reading: dict[str, Any]) -> Dataset:
+def _as_given(dataset: Dataset, reading: dict[str, object]) -> Dataset:
     if reading:
         raise UsageError(f"A Dataset is already read, so {next(iter(reading))} has no effect.")
     if not dataset.num_rows:
@@ -90,22 +93,20 @@ def _as_given(dataset: Dataset, reading: dict[str, Any]) -> Dataset:
     return dataset
 
 
-def _read_leniently(source: Any, kept: dict[str, Any], given: dict[str, Any]) -> Dataset:
-    """Drop each remembered option about one file that the reader's refusal names."""
-    options = checked_options(kept | given)
+def _read_leniently(source: Source, kept: dict[str, object], given: dict[str, object]) -> Dataset:
+    """Read, and try again without each of the `_DROPPABLE` options that an error names."""
+    options = checked_options(kept | given | {"action_kind": "discrete"})
     try:
-        return read_with(
-            source, dataclasses.replace(options, action_kind="discrete", under_way=True)
-        )
+        return read_with(source, dataclasses.replace(options, unfinished=True))
     except UsageError as error:
-        blamed = [name for name in _OF_ONE_FILE if name in kept and flag(name) in str(error)]
-        if not blamed:
+        refused = [name for name in _DROPPABLE if name in kept and as_flag(name) in str(error)]
+        if not refused:
             raise
-    return _read_leniently(source, {n: x for n, x in kept.items() if n not in blamed}, given)
+    return _read_leniently(source, {n: x for n, x in kept.items() if n not in refused}, given)
 
 
 def _check_earlier_actions(dataset: Dataset) -> None:
-    missing = (dataset.action == NO_ACTION) & ~(dataset.terminated | dataset.truncated)
+    missing = (dataset.action == NO_ACTION) & ~dataset._last
     if missing.any():
         name, step = (labels[np.argmax(missing)] for labels in dataset.labels().values())
         raise UsageError(
@@ -115,11 +116,10 @@ def _check_earlier_actions(dataset: Dataset) -> None:
         )
 
 
-def _fill(dataset: Dataset, model: Model, how: str) -> None:
-    """Fill the marked holes in place, from the trajectory's past or from the training part."""
+def _fill(dataset: Dataset, model: Model, how: object) -> None:
+    """Fill what is marked as missing, in place, from the trajectory's past or the training part."""
     typical = model._features.mean if how == "mean" else model._features.median
-    last = dataset.terminated | dataset.truncated
     for values, fallback in zip(dataset.observation.T, typical, strict=True):
         if how == "previous":
-            carry_forward(values, values == _HOLE, last)
-        values[values == _HOLE] = fallback
+            carry_forward(values, values == _MISSING, dataset._last)
+        values[values == _MISSING] = fallback

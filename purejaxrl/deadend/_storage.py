@@ -1,10 +1,7 @@
 """A model as one `.npz` file of plain arrays."""
 
-import dataclasses
-import json
 import os
-import zipfile
-import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,53 +9,49 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from purejaxrl.core.archive import Archive
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.files import replacing
+from purejaxrl.core.spec import PyTree
 from purejaxrl.deadend._config import SIDES, Config, changed
 from purejaxrl.deadend._features import Features
 from purejaxrl.deadend._model import Model
 from purejaxrl.experiments.settings import group_settings
 
-FORMAT = 1
 MODEL_FILE = "model.npz"
-_HEADER = "purejaxrl_deadend"
-_DAMAGED = (OSError, EOFError, KeyError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
+_HINT = "Give a folder that `deadend fit` wrote."
+ARCHIVE = Archive("purejaxrl_deadend", 1, f"is damaged or is not a dead-end model. {_HINT}")
 
 
 def save(model: Model, path: Path) -> None:
     """Write the model to one file."""
     header = {
-        "format": FORMAT,
         "feature_names": model.feature_names,
         "actions": model.actions,
         "settings": group_settings(model._config),
         "reading": model._reading,
     }
     arrays = flatten_dict({"features": model._features._asdict(), **model._params}, sep="/")
-    with replacing(path) as partial:
-        np.savez(partial, **(arrays | {_HEADER: json.dumps(header)}))
+    ARCHIVE.write(path, header, arrays)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Load the model in a folder that `fit` wrote, or from its `model.npz`. No code is run."""
+    """Load a model that `fit` stored, with this version or an earlier one. No code is run.
+
+    Args:
+        path: The folder that `fit` wrote, or its `model.npz`.
+
+    Returns:
+        The model, with the thresholds and reading options that it was fitted with.
+    """
     file = Path(path).expanduser()
     file = file / MODEL_FILE if file.is_dir() else file
     if not file.exists():
-        raise UsageError(f"There is no model at {file}. Give a folder that `deadend fit` wrote.")
+        raise UsageError(f"There is no model at {file}. {_HINT}")
+    header, arrays = ARCHIVE.read(file)
     try:
-        with np.load(file, allow_pickle=False) as stored:
-            header = json.loads(str(stored[_HEADER]))
-            version = header["format"]
-            if version == FORMAT:
-                return _model(header, {key: stored[key] for key in stored if key != _HEADER})
-    except _DAMAGED:
-        raise UsageError(
-            f"{file} is damaged or is not a dead-end model. Give a folder that `deadend fit` wrote."
-        ) from None
-    raise UsageError(
-        f"{file} has model format {version}, but this purejaxrl reads format {FORMAT}. "
-        "Upgrade purejaxrl."
-    )
+        return _model(header, arrays)
+    except (KeyError, TypeError, ValueError):
+        raise ARCHIVE.damaged(file) from None
 
 
 def _model(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
@@ -69,22 +62,22 @@ def _model(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> Model:
         _config=changed(Config(), header["settings"]),
         _reading=dict(header["reading"]),
         _features=Features(**tree.pop("features")),
-        _params={},
+        _params=tree,
     )
     if {key: array.shape for key, array in arrays.items()} != _shapes(model):
         raise ValueError("The arrays do not match the settings.")
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ValueError("The arrays are not finite.")
-    return dataclasses.replace(model, _params=tree)
+    return model
 
 
 def _shapes(model: Model) -> dict[str, tuple[int, ...]]:
-    def shapes(network: Any, *leading: int) -> Any:
-        params = jax.eval_shape(lambda: network.init(jax.random.key(0)))
+    def shapes(init: Callable[[jax.Array], PyTree], *leading: int) -> PyTree:
+        params = jax.eval_shape(lambda: init(jax.random.key(0)))
         return jax.tree.map(lambda leaf: (*leading, *leaf.shape), params)
 
-    tree = dict.fromkeys(SIDES, shapes(model._network, model._config.seeds))
+    tree = dict.fromkeys(SIDES, shapes(model._network.init, model._config.seeds))
     tree["features"] = dict.fromkeys(Features._fields, (len(model.feature_names),))
     if model._encoder:
-        tree["encoder"] = shapes(model._encoder)
+        tree["encoder"] = shapes(model._encoder.init_gru)
     return flatten_dict(tree, sep="/")

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 
 import numpy as np
@@ -6,6 +7,7 @@ import pandas as pd
 import pytest
 
 from purejaxrl import UsageError, data, deadend
+from purejaxrl.deadend import _storage
 from purejaxrl.deadend._config import Config
 from purejaxrl.deadend._flags import colours
 from tests.deadend.samples import ACTIONS, STORED, under_way
@@ -154,6 +156,11 @@ def test_a_newer_or_damaged_model_is_refused(header, arrays, message, tmp_path):
     np.savez(tmp_path / "model.npz", **original | arrays | {"purejaxrl_deadend": header})
     with pytest.raises(UsageError, match=message):
         deadend.load(tmp_path)
+
+
+def test_a_model_still_opens_once_the_format_has_risen(stored, monkeypatch):
+    monkeypatch.setattr(_storage, "ARCHIVE", dataclasses.replace(_storage.ARCHIVE, format=2))
+    pd.testing.assert_frame_equal(deadend.flag(STORED, TABLE), deadend.flag(stored, TABLE))
 
 
 def test_what_is_no_model_is_refused(tmp_path):

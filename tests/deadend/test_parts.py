@@ -5,13 +5,14 @@ import pytest
 from scipy.stats import binomtest
 
 from purejaxrl import Transition, data
-from purejaxrl.deadend import _doubts
 from purejaxrl.deadend._config import Config
+from purejaxrl.deadend._diagnostics import data_warnings, loss_warnings
+from purejaxrl.deadend._ensemble import OversampledRows
 from purejaxrl.deadend._evidence import Evidence
 from purejaxrl.deadend._features import measure
-from purejaxrl.deadend._fitting import _steps_with_targets, _transitions
-from purejaxrl.deadend._offline import FixedRows, checkpoints
+from purejaxrl.deadend._fitting import _examples, _transitions
 from purejaxrl.deadend._split import BAD, GOOD, outcomes, split
+from purejaxrl.training.offline import evaluation_updates
 from tests.deadend.samples import under_way
 
 
@@ -33,7 +34,7 @@ def test_every_outcome_is_split_alike_and_a_lone_one_is_trained_on():
 def test_extra_bad_endings_bias_a_batch_only_without_their_weights(reweight, share):
     reward = np.float32([-1] * 2 + [1] * 8 + [0] * 10)
     rows = Transition(reward, np.zeros(20, int), reward, reward, reward != 0, reward == 0)
-    memory = jax.device_put(FixedRows(rows, np.arange(2), 8, 2, reweight))
+    memory = jax.device_put(OversampledRows(rows, np.arange(2), 8, 2, reweight))
 
     def draw(key):
         batch = memory.draw(key, 1.0, 1.0)[0]
@@ -51,7 +52,7 @@ def test_a_next_state_is_the_next_rows_and_nothing_links_two_trajectories(stored
     np.testing.assert_array_equal(rows.observation, states[[0, 1, 3, 4, 5]])
     np.testing.assert_allclose(rows.next_observation[:4], states[[1, 2, 4, 5]], atol=1e-6)
     assert rows.terminated.tolist() == [False] * 4 + [True]
-    unknown = np.isnan(_steps_with_targets(stored, dataset).next_observation).all(1)
+    unknown = np.isnan(_examples(stored, dataset).next_observation).all(1)
     assert unknown.tolist() == [False, False, True] * 2
 
 
@@ -63,8 +64,8 @@ def test_scaling_survives_a_wild_value_a_rare_flag_and_a_constant():
 
 
 @pytest.mark.parametrize("updates", [1, 7, 1001, 2**31 - 1])
-def test_the_last_checkpoint_is_the_last_update(updates):
-    stops = checkpoints(updates)
+def test_the_last_evaluation_is_at_the_last_update(updates):
+    stops = evaluation_updates(updates)
     assert stops[0] >= 1 and stops[-1] == updates and np.all(np.diff(stops) > 0)
 
 
@@ -79,28 +80,28 @@ def test_the_last_checkpoint_is_the_last_update(updates):
 )
 def test_losses_warn_of_overfitting_and_divergence(training, validation, expected):
     history = {"training": training, "validation": validation, "value": [0] * 4}
-    doubts = _doubts.about_losses("D-network", history)
-    assert [doubt.split()[4].rstrip(":") for doubt in doubts] == expected
+    messages = loss_warnings("D-network", history)
+    assert [message.split()[4].rstrip(":") for message in messages] == expected
 
 
-def test_thin_data_is_doubted():
-    doubts = list(_doubts.about_data(ending_in([1] * 40 + [-1]), {0: 40, 7: 1}, (0, 7)))
-    assert len(doubts) == 2 and "1 bad outcomes" in doubts[0] and "such as 7" in doubts[1]
+def test_thin_data_gets_a_warning():
+    messages = list(data_warnings(ending_in([1] * 40 + [-1]), {0: 40, 7: 1}))
+    assert len(messages) == 2 and "1 bad outcomes" in messages[0] and "such as 7" in messages[1]
 
 
 def test_the_reports_numbers_on_a_case_worked_by_hand():
     danger = np.array([0.1, 0.6, 0.9, 0.1, 0.2, 0.4, 0.3, 0.1, 0.0, 1.0, 1.0, 1.0])
     flag = np.where(danger > 0.25, "red", "none")
     values = {"value_d": -danger, "value_r": 1 - danger, "flag": flag}
-    evidence = Evidence.create(ending_in([-1, -1, 1, 0], length=3), values)
+    evidence = Evidence(ending_in([-1, -1, 1, 0], length=3), values)
     red = evidence.flagged(("red",))
     share, *interval = evidence.share_by_steps_left(red, BAD, 4)
     np.testing.assert_allclose(share, [1, 0.5, 0, np.nan])
     np.testing.assert_allclose(
         np.array(interval)[:, 1], binomtest(1, 2).proportion_ci(method="wilson")
     )
-    assert evidence.warning_steps(red, BAD).tolist() == [2, 1]
+    assert evidence.lead_times(red, BAD).tolist() == [2, 1]
     margins = np.array([0.25, 0.5, 0.95])
-    assert evidence.ever_red(margins, BAD).tolist() == [1, 0.5, 0]
-    assert evidence.ever_red(margins, BAD, lead=2).tolist() == [0.5, 0.5, 0]
-    assert evidence.ever_red(margins, GOOD).tolist() == [1, 0, 0]
+    assert evidence.share_ever_flagged(margins, BAD).tolist() == [1, 0.5, 0]
+    assert evidence.share_ever_flagged(margins, BAD, lead=2).tolist() == [0.5, 0.5, 0]
+    assert evidence.share_ever_flagged(margins, GOOD).tolist() == [1, 0, 0]

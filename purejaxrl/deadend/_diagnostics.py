@@ -1,4 +1,4 @@
-"""Reasons to doubt a fit, from its data and from its losses."""
+"""Warnings that a fit may not be trustworthy, from its data and from its losses."""
 
 from collections.abc import Iterator
 
@@ -9,13 +9,13 @@ from purejaxrl.data import Dataset
 from purejaxrl.deadend._split import BAD, GOOD, outcomes
 
 _FEW = 30
-_RATIO = 2.0
+_LOSS_RATIO = 2.0
 _NEGLIGIBLE_LOSS = 1e-4  # A TD error of about 0.015.
-_HOPELESS_LOSS = 0.5  # An error as large as the whole range.
+_DIVERGED_LOSS = 0.5  # An error as large as the whole range.
 
 
-def about_data(training: Dataset, counts: dict[int, int], known: tuple[int, ...]) -> Iterator[str]:
-    """Doubts about the training part. `counts` has the rows that take each action."""
+def data_warnings(training: Dataset, counts: dict[int, int]) -> Iterator[str]:
+    """Check the training part. `counts` has the rows that take each of the model's actions."""
     outcome = outcomes(training)
     for name, kind in (("bad", BAD), ("good", GOOD)):
         if (count := np.count_nonzero(outcome == kind)) < _FEW:
@@ -25,7 +25,7 @@ def about_data(training: Dataset, counts: dict[int, int], known: tuple[int, ...]
             "Some rewards are not on a terminal row, so the values are clipped sums of rewards "
             "and not chances of an outcome."
         )
-    if rare := [action for action in known if counts[action] < _FEW]:
+    if rare := [action for action, count in counts.items() if count < _FEW]:
         yield (
             f"Fewer than {_FEW} training rows take {len(rare):,} of the actions, such as "
             f"{rare[0]}. Their values are guesses that can win the maximum and hide dead-ends. "
@@ -33,20 +33,20 @@ def about_data(training: Dataset, counts: dict[int, int], known: tuple[int, ...]
         )
 
 
-def about_losses(name: str, history: PyTree) -> Iterator[str]:
-    """Doubts about one network, from each part's losses, [checkpoints] or [checkpoints, seeds]."""
+def loss_warnings(name: str, history: PyTree) -> Iterator[str]:
+    """Check one network for divergence and overfitting. Its losses are [evaluations, seeds]."""
     losses = {part: np.reshape(x, (len(x), -1)).mean(1) for part, x in history.items()}
-    training = losses["training"][-1]
-    validation = losses.get("validation", losses["training"])
+    training, validation = losses["training"][-1], losses.get("validation", losses["training"])[-1]
     # The first half is left out: at γ = 1 the loss is low until the values have spread.
-    rose = losses["training"][len(validation) // 2 :].min() * _RATIO + _NEGLIGIBLE_LOSS < training
-    if rose or ("value" in losses and validation[-1] > _HOPELESS_LOSS):
+    lowest = losses["training"][len(losses["training"]) // 2 :].min()
+    rose = lowest * _LOSS_RATIO + _NEGLIGIBLE_LOSS < training
+    if rose or ("value" in losses and validation > _DIVERGED_LOSS):
         yield (
             f"The {name} may be diverging: its loss ends at {training:.2g}, which is high or "
             "rising. Lower learning_rate, or raise target_period."
         )
-    elif validation[-1] > _RATIO * training + _NEGLIGIBLE_LOSS:
+    elif validation > _LOSS_RATIO * training + _NEGLIGIBLE_LOSS:
         yield (
-            f"The {name} may be overfitted: its loss is {validation[-1]:.2g} on validation and "
+            f"The {name} may be overfitted: its loss is {validation:.2g} on validation and "
             f"{training:.2g} on training rows. Use more data, fewer updates or a smaller network."
         )
