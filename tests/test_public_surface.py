@@ -10,6 +10,7 @@ import hashlib
 import importlib
 import inspect
 import types
+import typing
 from pathlib import Path
 
 import click
@@ -81,8 +82,9 @@ def surface():
         module = importlib.import_module(f"purejaxrl{path}")
         for key in module.__all__:
             name, value = f"rl{path}.{key}", getattr(module, key)
+            is_alias = value is typing.Any or typing.get_origin(value) or value is jax.Array
             describe = members if isinstance(value, type) else parameters
-            lines.update(describe(name, value) if callable(value) else [name])
+            lines.update(describe(name, value) if callable(value) and not is_alias else [name])
     return sorted(lines)
 
 

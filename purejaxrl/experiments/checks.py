@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator
 
 from purejaxrl.buffers._replay import Layout
-from purejaxrl.core.agent import check_actions
+from purejaxrl.core.agent import ChecksBatch, check_actions
 from purejaxrl.core.errors import UsageError, no_effect
 from purejaxrl.core.settings import declared_settings, inactive_settings, is_default, validate
 from purejaxrl.experiments.registry import agent_name
@@ -89,7 +89,7 @@ def check_experiment(experiment: TrainingConfig) -> None:
     _check_budget(experiment, plan)
     if not traits.on_policy:
         _check_replay(experiment, plan)
-    if hasattr(experiment.agent, "check_batch"):
+    if isinstance(experiment.agent, ChecksBatch):
         experiment.agent.check_batch(experiment._batch_shape)
 
 

@@ -1,13 +1,11 @@
 """A whole training run as one pure function."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from purejaxrl.core.agent import Metrics
+from purejaxrl.core.agent import ConfigLike, Metrics
 from purejaxrl.core.spec import PyTree
 from purejaxrl.experiments.checks import check_experiment
 from purejaxrl.experiments.experiment import Experiment
@@ -32,7 +30,7 @@ class Result(struct.PyTreeNode):
     metrics: Metrics
     diverged_at_step: jax.Array
     _actor: Actor
-    _config: Any
+    _config: ConfigLike
     steps: tuple[int, ...] = struct.field(pytree_node=False)
 
     @property

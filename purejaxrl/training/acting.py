@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import jax
 
+from purejaxrl.core.agent import Decision
 from purejaxrl.core.spec import PyTree, Spec, blank_observation, random_action
 from purejaxrl.core.transition import Transition
 from purejaxrl.core.trees import reset_where, zeros_like
 from purejaxrl.envs.adapter import Env, EnvState
-from purejaxrl.training.learner import Actor, Decision
+from purejaxrl.training.learner import Actor
 
 
 class Episodes(NamedTuple):

@@ -1,11 +1,9 @@
 """What the loop is given: its own settings, an agent and an environment."""
 
-from typing import Any
-
 from flax import struct
 
 from purejaxrl.agents.curiosity import Config as CuriosityConfig
-from purejaxrl.core.agent import Agent, Traits
+from purejaxrl.core.agent import Agent, ConfigLike, Traits
 from purejaxrl.core.settings import Settings, setting
 from purejaxrl.core.transition import Transition
 from purejaxrl.envs.adapter import Env
@@ -56,7 +54,7 @@ class EvaluationConfig(Settings):
 class TrainingConfig(struct.PyTreeNode):
     """The fields of an `Experiment`. The loop takes them as checked."""
 
-    agent: Any
+    agent: ConfigLike
     env: Env
     loop: LoopConfig
     memory: MemoryConfig

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import struct
 
 from purejaxrl.agents import curiosity
-from purejaxrl.core.agent import Agent, Metrics
+from purejaxrl.core.agent import Agent, Decision, HasSchedule, Metrics
 from purejaxrl.core.settings import as_arrays
 from purejaxrl.core.spec import PyTree, Spec
 from purejaxrl.core.transition import Batch, Transition, as_batch
@@ -16,8 +16,6 @@ from purejaxrl.core.trees import strongly_typed
 from purejaxrl.training.config import TrainingConfig
 from purejaxrl.training.normalizer import ObservationNormalizer, RewardNormalizer
 from purejaxrl.training.plan import Plan
-
-Decision = tuple[jax.Array, PyTree, dict[str, PyTree]]
 
 
 class Actor(struct.PyTreeNode):
@@ -98,6 +96,6 @@ class Learner(struct.PyTreeNode):
 
 
 def _scheduled(config: Any, plan: Plan) -> Any:
-    if getattr(config, "schedule_updates", 0) is None:
+    if isinstance(config, HasSchedule) and config.schedule_updates is None:
         config = dataclasses.replace(config, schedule_updates=float(plan.updates))
     return as_arrays(config)

@@ -72,7 +72,7 @@ def report(
     With `final`, the episodes are those of `final_return`, played `evaluation.episodes` at a time.
     That lets one compiled program serve both.
     """
-    params = getattr(state.learner.actor.state, "params", ())
+    params = getattr(state.learner.actor.state, "params", ())  # A user's state may have none.
     state = _note_divergence(state, ravel_pytree(params)[0])
     score = _score(experiment, state, final, at_once=experiment.evaluation.episodes)
     return state.replace(tally=state.tally.cleared()), state.tally.means() | {"eval_return": score}
