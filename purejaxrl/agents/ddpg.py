@@ -20,7 +20,7 @@ class Config(td3.Config):
     target_noise: float = 0.0
 
 
-def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+def init(key: Key, spec: Spec, config: Config | None = None) -> State:
     """Create the state before the first update.
 
     Args:

@@ -14,7 +14,7 @@ class Config(sac.Config):
     munchausen: bool = True
 
 
-def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+def init(key: Key, spec: Spec, config: Config | None = None) -> State:
     """Create the state before the first update.
 
     Args:

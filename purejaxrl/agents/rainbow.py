@@ -21,7 +21,7 @@ class Config(c51.Config):
     epsilon_end: float = 0.0
 
 
-def init(key: Key, spec: Spec, config: Config | None = None) -> State[Config]:
+def init(key: Key, spec: Spec, config: Config | None = None) -> State:
     """Create the state before the first update.
 
     Args:

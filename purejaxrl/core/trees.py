@@ -1,6 +1,6 @@
 """Small operations on pytrees of arrays."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +12,17 @@ SAME_IN_EVERY_RUN = "same_in_every_run"
 """The key, in a dataclass field's metadata, that `counter_field` sets."""
 
 
-def counter_field() -> Any:
-    """Declare a field whose value depends on neither the seed nor a swept setting.
+if TYPE_CHECKING:  # A type checker takes the result of any other function for a default value.
+    from flax.struct import field as counter_field
+else:
 
-    `run` keeps one copy of it for all the runs that train together. A branch on it then stays a
-    branch under `vmap`, and an index stays one slice.
-    """
-    return struct.field(metadata={SAME_IN_EVERY_RUN: True})
+    def counter_field() -> Any:
+        """Declare a field whose value depends on neither the seed nor a swept setting.
+
+        `run` keeps one copy of it for all the runs that train together. A branch on it then stays a
+        branch under `vmap`, and an index stays one slice.
+        """
+        return struct.field(metadata={SAME_IN_EVERY_RUN: True})
 
 
 def take(tree: PyTree, index: object) -> PyTree:
