@@ -81,8 +81,9 @@ def main():
     episodes = random_episodes(2000 if arguments.quick else 10_000)
     model = deadend.fit(episodes, progress=True, **settings)
     exact = np.stack(lifegate.exact_q_values())
-    draw_maps(learned_q_values(model), exact, lifegate.GRID).savefig(arguments.out, dpi=100)
-    print(f"Wrote {arguments.out}")
+    learned = learned_q_values(model)
+    draw_maps(learned, exact, lifegate.GRID).savefig(arguments.out, dpi=100)
+    print(f"Wrote {arguments.out}. Mean error of Q: {np.nanmean(np.abs(learned - exact)):.3f}")
 
 
 if __name__ == "__main__":

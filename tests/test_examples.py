@@ -1,4 +1,4 @@
-"""Every example runs in its quick form, and its commands work."""
+"""Every example learns in its quick form, and its commands work."""
 
 import json
 import math
@@ -6,6 +6,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 from click.testing import CliRunner
 from PIL import Image
@@ -13,19 +14,33 @@ from PIL import Image
 from purejaxrl.cli.main import cli
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-# What the last line's return must exceed.
-LEAST_RETURNS = {"own_agent": 50, "own_environment": 0.8, "gymnasium_loop": -math.inf}
+# Where the number that each prints last must lie, and what it is without learning.
+LEARNED = {
+    "gymnasium_loop": (-40, 0),  # No torque scores -200 with `PayForTorque`.
+    "lifegate_maps": (0, 0.1),  # The mean error of Q; it is 0.5 for a network of zeros.
+    "own_agent": (50, math.inf),  # Random play on CartPole scores about 22.
+    "own_environment": (0.8, 1),  # Without a delivery the return is below 0.
+}
+
+
+class PayForTorque(gymnasium.Wrapper):
+    """Swinging up takes thousands of updates to learn; holding a torque of 1 takes few."""
+
+    def step(self, action):
+        observation, _, *rest = self.env.step(action)
+        return observation, -float((action[0] - 1) ** 2), *rest
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.py")))
-def test_the_quick_form_runs(name, tmp_path, monkeypatch, capsys):
+def test_the_quick_form_learns(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [name, "--quick"])
+    make = gymnasium.make
+    monkeypatch.setattr(gymnasium, "make", lambda name: PayForTorque(make(name)))
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-    printed = capsys.readouterr().out
-    assert printed or any(tmp_path.iterdir())
-    if name in LEAST_RETURNS:
-        assert float(printed.split()[-1]) > LEAST_RETURNS[name]
+    low, high = LEARNED[name]
+    assert low < float(capsys.readouterr().out.split()[-1]) < high
+    assert (tmp_path / "lifegate_maps.png").exists() == (name == "lifegate_maps")
 
 
 def test_an_own_agent_and_environment_go_from_train_to_eval(tmp_path, monkeypatch):
