@@ -104,6 +104,7 @@ def _read(
             f"{table.name} needs over {needed / 2**30:.0f} GiB of memory, more than this machine "
             "has. Keep a sample of whole trajectories, or fewer columns."
         )
+    values: dict[str, np.ndarray]
     values = {role: np.empty((table.max_rows, len(c)), np.float32) for role, c in groups.items()}
     values["number"] = np.empty(table.max_rows, np.int64)
     values["step"] = np.empty(table.max_rows, np.float64)

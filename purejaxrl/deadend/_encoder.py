@@ -75,7 +75,7 @@ class Windows(FixedMemory):
         starts = jax.random.choice(key, self.starts, (1, count))
         return take(self.rows, (starts + jnp.arange(self.length)[:, None]) % len(self.rows.last))
 
-    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[Examples, None]:
+    def draw(self, key: jax.Array, gamma: jax.Array, progress: jax.Array) -> tuple[PyTree, None]:
         return self.sample(key, _WINDOWS_PER_BATCH), None
 
 

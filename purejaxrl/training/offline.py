@@ -40,7 +40,7 @@ class OfflineLearner(Protocol[S]):
 class FixedMemory(struct.PyTreeNode):
     """Base of a `Memory` that training never changes. A subclass adds its data and `draw`."""
 
-    def feed_back(self, drawn: None, metrics: Metrics) -> Self:
+    def feed_back(self, slots: jax.Array | None, metrics: Metrics) -> Self:
         return self
 
 
