@@ -6,13 +6,15 @@ from typing import Any
 
 from purejaxrl.core.agent import Agent
 from purejaxrl.core.errors import UsageError, unknown_name
-from purejaxrl.core.imports import import_path, load_module, load_object, require_path
+from purejaxrl.core.imports import Role, import_path, load_module, load_object, require_path
 
 AGENTS = (
     *("dqn", "munchausen_dqn", "c51", "qr_dqn", "rainbow", "pqn", "sarsa", "successor", "dqfd"),
     *("a2c", "ppo", "ddpg", "td3", "sac", "sac_discrete", "sac_categorical", "munchausen_sac"),
 )
 _PACKAGE = "purejaxrl.agents"
+_NAMES = ("Config", "init", "act", "update")
+_AGENT = Role("agent", "agent", lambda target: all(hasattr(target, name) for name in _NAMES))
 
 
 def find_agent(agent: Any) -> Agent:
@@ -23,8 +25,8 @@ def find_agent(agent: Any) -> Agent:
             return importlib.import_module(f"{_PACKAGE}.{agent}")
         if ":" not in agent:
             raise unknown_name("agent", agent, AGENTS)
-        agent = load_module(agent[:-1]) if agent.endswith(":") else load_object(agent)
-    for name in ("Config", "init", "act", "update"):
+        agent = (load_module if agent.endswith(":") else load_object)(agent, _AGENT)
+    for name in _NAMES:
         if not hasattr(agent, name):
             raise UsageError(
                 f"An agent needs Config, init, act and update, but this has no {name}."

@@ -6,8 +6,15 @@ from typing import Any
 import flax.linen as nn
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.imports import import_path, load_object, require_path
+from purejaxrl.core.imports import Role, import_path, load_object, require_path
 from purejaxrl.networks.torso import Torso
+
+
+def _is_network(maker: object) -> bool:
+    return issubclass(maker if isinstance(maker, type) else type(maker), nn.Module)
+
+
+_NETWORK = Role("network", "Flax Linen class", _is_network)
 
 
 def network_settings(network: nn.Module) -> dict[str, Any]:
@@ -45,8 +52,10 @@ def network_from_path(path: str, fields: dict[str, Any], prefix: str) -> nn.Modu
     Returns:
         The module.
     """
+    if not isinstance(path, str):
+        raise UsageError(f"{prefix}path must be an import path, module:name, not {path!r}.")
     require_path(path, "network")
-    maker = load_object(path)
+    maker = load_object(path, _NETWORK)
     if isinstance(maker, nn.Module):
         maker = maker.clone
     try:

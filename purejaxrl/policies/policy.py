@@ -12,10 +12,11 @@ from flax import struct
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.files import checked_destination
+from purejaxrl.core.imports import named_in
 from purejaxrl.core.spec import PyTree, Spec, leading_shape
 from purejaxrl.core.trees import take
 from purejaxrl.experiments.train import Result
-from purejaxrl.policies import policy_file, policy_header
+from purejaxrl.policies import observations, policy_file, policy_header
 from purejaxrl.policies.policy_layout import Layout, needs
 from purejaxrl.training.learner import Actor
 
@@ -78,18 +79,20 @@ class Policy(struct.PyTreeNode):
             run: Which of a folder's runs; the first by default.
             agent: Your agent, if it had no import path or has moved.
             spec: The spaces that the policy must fit. It is needed only where the observation
-                holds containers other than dicts, tuples and lists.
+                holds containers other than dicts, lists, tuples and named tuples.
             **objects: Fields of the agent's `Config` that text cannot hold, such as a `network`
                 that had no import path.
 
         Returns:
-            The policy. Nothing is unpickled, but the modules that the file names are imported.
+            The policy. Nothing is unpickled. Your own modules that the file names are imported,
+            and only an agent or a network's class in them is called.
         """
         file = policy_file.locate(path, run)
         header, stored = policy_file.ARCHIVE.read(file)
         if not policy_header.is_complete(header):
             raise policy_file.ARCHIVE.damaged(file)
-        actor, config = policy_header.rebuild(header, agent, spec, objects)
+        with named_in(file, header, may_call_users_code=False):
+            actor, config = policy_header.rebuild(header, agent, spec, objects)
         layout = Layout.of(actor)
         arrays = policy_file.restore(file, stored, needs(layout).arrays)
         return cls(arrays, config, layout)._warn_if_diverged()
@@ -175,7 +178,9 @@ def _is_within(position: int | jax.Array, size: int) -> bool:
 def _as_arrays(spec: Spec, observation: PyTree) -> PyTree:
     """Take lists of numbers for arrays, too."""
     try:
-        parts = spec._structure.flatten_up_to(observation)
+        parts = spec._structure.flatten_up_to(
+            observations.in_containers_of(spec.observation, observation)
+        )
     except (TypeError, ValueError):
         parts = None
     if parts is None or any(isinstance(part, dict) for part in parts):

@@ -11,7 +11,7 @@ import numpy as np
 from purejaxrl.core.archive import Archive
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.random_keys import unwrap_keys, wrap_keys
-from purejaxrl.core.run_folder import CONFIG, POLICIES
+from purejaxrl.core.run_folder import CONFIG, POLICIES, policy_path
 
 ARCHIVE = Archive(
     header_name="purejaxrl_policy",
@@ -21,10 +21,10 @@ ARCHIVE = Archive(
 )
 
 
-def _files_by_run(folder: Path) -> dict[int, Path]:
-    """Return the policy files of a run folder, by run."""
-    files = {path.stem.removeprefix("run-"): path for path in (folder / POLICIES).glob("run-*.npz")}
-    runs = {int(number): path for number, path in files.items() if number.isdecimal()}
+def _stored_runs(folder: Path) -> list[int]:
+    """Return the runs of a folder that have a policy."""
+    names = [path.stem.removeprefix("run-") for path in (folder / POLICIES).glob("run-*.npz")]
+    runs = [int(name) for name in names if name.isdecimal()]
     if runs:
         return runs
     if (folder / CONFIG).is_file():
@@ -44,13 +44,13 @@ def locate(path: str | os.PathLike[str], run: int | None) -> Path:
         if run is not None:
             raise UsageError(f"{path} is one policy, so there is no run to choose. Leave it out.")
         return path
-    runs = _files_by_run(path)
-    if (run or 0) not in runs:
-        raise UsageError(
-            f"{path} has no policy for run {run or 0}. It has {len(runs)}, "
-            f"from run {min(runs)} to run {max(runs)}."
-        )
-    return runs[run or 0]
+    if (file := policy_path(path, run or 0)).is_file():
+        return file
+    runs = _stored_runs(path)
+    raise UsageError(
+        f"{path} has no policy for run {run or 0}. It has {len(runs)}, "
+        f"from run {min(runs)} to run {max(runs)}."
+    )
 
 
 def write(path: Path, header: Mapping[str, object], arrays: Mapping[str, jax.Array]) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from types import GenericAlias
-from typing import Any, TypedDict, TypeGuard
+from typing import Any, NotRequired, TypedDict, TypeGuard
 
 import flax.linen as nn
 import jax
@@ -12,27 +12,31 @@ import numpy as np
 
 from purejaxrl.core.agent import Agent
 from purejaxrl.core.errors import UsageError, unknown_name
-from purejaxrl.core.imports import is_placeholder, load_object, require_path
+from purejaxrl.core.imports import is_placeholder, require_path
 from purejaxrl.core.settings import as_arrays, declared_settings
-from purejaxrl.core.spec import ArraySpec, PyTree, Spec
+from purejaxrl.core.spec import ArraySpec, Spec
 from purejaxrl.core.trees import strongly_typed
 from purejaxrl.experiments.registry import agent_name, find_agent
 from purejaxrl.experiments.settings import group_settings, write_group
 from purejaxrl.networks.torso import Torso
+from purejaxrl.policies import observations
 from purejaxrl.training.learner import Actor
 from purejaxrl.training.normalizer import ObservationNormalizer
 
-_SEQUENCES = {"tuple": tuple, "list": list}
-
 
 class Header(TypedDict):
-    """`objects` names the settings that text cannot hold, which a loader must pass again."""
+    """`objects` names the settings that text cannot hold, which a loader must pass again.
+
+    `containers` is `observation` with its named tuples and ordered dicts, if it has any. It is
+    a key of its own so that version 0.1.0, which did not write it, can still read the file.
+    """
 
     agent: str
     settings: dict[str, Any]
     objects: dict[str, str]
     normalized: bool
     observation: dict[str, Any]
+    containers: NotRequired[dict[str, Any]]
     num_actions: int | None
     action_low: list[float]
     action_high: list[float]
@@ -42,23 +46,27 @@ def describe(actor: Actor, config: Any) -> Header:
     """Return all that `rebuild` needs, in values that JSON can hold."""
     spec = actor.spec
     settings, objects = _describe_config(config)
-    return {
+    header: Header = {
         "agent": agent_name(actor.module),
         "settings": settings,
         "objects": objects,
         "normalized": any(moments is not None for moments in actor.normalizer.moments),
-        "observation": _describe_observation(spec.observation),
+        "observation": observations.describe(spec.observation, in_full=False),
         "num_actions": spec.num_actions,
         "action_low": list(spec.action_low),
         "action_high": list(spec.action_high),
     }
+    if (in_full := observations.describe(spec.observation, in_full=True)) != header["observation"]:
+        header["containers"] = in_full
+    return header
 
 
 def is_complete(header: Any) -> TypeGuard[Header]:
     """Tell whether a header from a file has every field, in its right form."""
     for name, annotation in Header.__annotations__.items():
         kind: Any = annotation.__origin__ if isinstance(annotation, GenericAlias) else annotation
-        if name not in header or not isinstance(header[name], kind):
+        is_required = name in Header.__required_keys__
+        if is_required and (name not in header or not isinstance(header[name], kind)):
             return False
     try:
         _rebuild_spec(header, None)
@@ -123,51 +131,18 @@ def _rebuild_config(module: Agent, header: Header, given: Mapping[str, Any]) -> 
             continue
         if name in given:
             raise UsageError(f"{name} cannot be changed: the policy was saved with {value!r}.")
-        if rest == "path":
-            _check_is_network(value)
-        elif rest and f"{name}.path" not in header["settings"]:
+        if rest and name in declared and f"{name}.path" not in header["settings"]:
             config = dataclasses.replace(config, **{name: Torso()})
         settings[key] = value
     return dataclasses.replace(write_group(config, settings, "agent."), **given)
 
 
-def _check_is_network(path: str) -> None:
-    """A file may name a network's class, but no other thing to call."""
-    maker = load_object(path)
-    if not (isinstance(maker, type) and issubclass(maker, nn.Module)):
-        raise UsageError(f"The policy names {path} as its network, which is no Flax Linen class.")
-
-
-def _describe_observation(tree: PyTree) -> dict[str, Any]:
-    if isinstance(tree, ArraySpec):
-        return {"shape": list(tree.shape), "dtype": tree.dtype.name, "categories": tree.categories}
-    if type(tree) is dict and all(isinstance(key, str) for key in tree):
-        return {"dict": {key: _describe_observation(part) for key, part in tree.items()}}
-    if type(tree) in _SEQUENCES.values():
-        return {type(tree).__name__: [_describe_observation(part) for part in tree]}
-    leaves = [_describe_observation(leaf) for leaf in jax.tree.leaves(tree)]
-    return {"class": type(tree).__name__, "arrays": leaves}
-
-
-def _rebuild_observation(stored: Mapping[str, Any]) -> PyTree:
-    if "class" in stored:
-        raise UsageError(
-            f"The policy's observation holds a {stored['class']}, which a file cannot rebuild. "
-            "Load this from Python and pass spec=env.spec."
-        )
-    if "dict" in stored:
-        return {key: _rebuild_observation(part) for key, part in stored["dict"].items()}
-    for name, kind in _SEQUENCES.items():
-        if name in stored:
-            return kind(_rebuild_observation(part) for part in stored[name])
-    return ArraySpec(tuple(stored["shape"]), np.dtype(stored["dtype"]), stored["categories"])
-
-
 def _rebuild_spec(header: Header, given: Spec | None) -> Spec:
-    if given is not None and _describe_observation(given.observation) == header["observation"]:
+    stored, in_full = header.get("containers", header["observation"]), "containers" in header
+    if given is not None and observations.describe(given.observation, in_full=in_full) == stored:
         observation = given.observation
     else:
-        observation = _rebuild_observation(header["observation"])
+        observation = observations.rebuild(stored)
     if header["num_actions"]:
         spec = Spec.discrete(observation, header["num_actions"])
     else:

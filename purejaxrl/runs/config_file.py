@@ -1,5 +1,6 @@
 """`config.toml`: reading it into a job, and writing a job out in full."""
 
+import contextlib
 import dataclasses
 import difflib
 import math
@@ -10,7 +11,7 @@ from typing import Any
 import tomli_w
 
 from purejaxrl.core.errors import UsageError, unknown_name
-from purejaxrl.core.imports import is_placeholder
+from purejaxrl.core.imports import is_placeholder, named_in
 from purejaxrl.core.run_folder import DEMOS, FORMAT, Settings, read_config
 from purejaxrl.core.settings import AUTO, coerce
 from purejaxrl.experiments import presets
@@ -35,6 +36,7 @@ class Request:
     sweep: Settings
     curiosity: bool
     overridden: "Request | None" = None
+    file: Path | None = None
 
     def __post_init__(self) -> None:
         for key in self.sweep.keys() & {"agent.name", "env.id"}:
@@ -53,6 +55,13 @@ class Request:
         swept = {key: values for key, values in self.sweep.items() if key not in top.values}
         curiosity = self.curiosity or top.curiosity
         return Request(kept | top.values, swept | top.sweep, curiosity, self)
+
+    def imports_checked(self) -> contextlib.AbstractContextManager[None]:
+        """Hold the import paths that the file gave, and no others, to what a file may name."""
+        stored = self.overridden or self
+        if stored.file is None:
+            return contextlib.nullcontext()
+        return named_in(stored.file, [stored.values, stored.sweep], may_call_users_code=True)
 
 
 def read(path: Path) -> Request:
@@ -80,7 +89,7 @@ def read(path: Path) -> Request:
     if "demos" in values:
         demos = Path(coerce("demos", str, values["demos"])).expanduser()
         values["demos"] = str(path.parent / demos)
-    return Request(values, sweep, "curiosity" in content)
+    return Request(values, sweep, "curiosity" in content, file=path)
 
 
 def build_job(
@@ -96,17 +105,18 @@ def build_job(
         if "." not in key and (meant := _misspelt_top_level(key)):
             raise UsageError(f"Unknown setting {key!r}. Did you mean {meant!r}?")
     given = _with_objects(given, objects or {}, has_env=env is not None)
-    base = presets.draft(
-        request.values["agent.name"] if agent is None else agent,
-        request.values["env.id"] if env is None else env,
-        given,
-        curiosity=request.curiosity,
-        demos=request.values.get("demos"),
-        tuned=coerce("preset", bool, request.values.get("preset", True)),
-    )
     seeds, seed = request.values.get("seeds", 1), request.values.get("seed", 0)
-    job = make_job(base, seeds=seeds, seed=seed, sweep=request.sweep)
-    _refuse_idle_settings(request, job, base, given)
+    with request.imports_checked():
+        base = presets.draft(
+            request.values["agent.name"] if agent is None else agent,
+            request.values["env.id"] if env is None else env,
+            given,
+            curiosity=request.curiosity,
+            demos=request.values.get("demos"),
+            tuned=coerce("preset", bool, request.values.get("preset", True)),
+        )
+        job = make_job(base, seeds=seeds, seed=seed, sweep=request.sweep)
+        _refuse_idle_settings(request, job, base, given)
     return job
 
 

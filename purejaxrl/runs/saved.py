@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.imports import is_placeholder
+from purejaxrl.core.imports import is_placeholder, named_in
 from purejaxrl.core.run_folder import CONFIG, Settings
 from purejaxrl.core.settings import AUTO
 from purejaxrl.envs.adapter import Env
@@ -64,7 +64,10 @@ class SavedRun:
                     f"env.{key} was an object, {value}, that a file cannot hold. Give it with "
                     "--set, or load the policy from Python."
                 )
-        env = make_env(self.env_id, **{k: None if x == AUTO else x for k, x in options.items()})
+        options = {key: None if value == AUTO else value for key, value in options.items()}
+        stored = [self.env_id, self.env_options]
+        with named_in(self.folder / CONFIG, stored, may_call_users_code=True):
+            env = make_env(self.env_id, **options)
         return Policy.load(self.folder, run=self.number, spec=env.spec), env
 
     def score(self, options: Mapping[str, Any], episodes: int, seed: int) -> Score:

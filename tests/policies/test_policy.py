@@ -193,10 +193,36 @@ def test_structured_observations(tmp_path):
     with pytest.raises(rl.UsageError, match="structure"):
         policy({"a": SEEN[0]})
 
-    spec = rl.Spec.discrete(Pair(SEEN[0], SEEN[1]), 2)
+
+@pytest.mark.parametrize("trained_on", [dict, collections.OrderedDict])
+def test_a_mappings_parts_are_matched_by_key(trained_on, tmp_path):
+    plus, minus = np.ones(3, np.float32), -np.ones(3, np.float32)
+    spec = rl.Spec.discrete(trained_on(z=plus, a=plus), 2)
+    policy = reloaded(hand_agent.policy(spec), tmp_path)
+    assert policy.spec == spec
+    # The agent reads the first leaf: JAX sorts a dict's keys, and keeps an ordered dict's order.
+    expected = 0 if trained_on is dict else 1
+    for kind in (dict, collections.OrderedDict):
+        assert policy(kind(z=plus, a=minus)) == policy(kind(a=minus, z=plus)) == expected
+        with pytest.raises(rl.UsageError, match="structure"):
+            policy(kind(z=plus, a=minus, more=plus))
+    other_order = rl.Spec.discrete(collections.OrderedDict(a=plus, z=plus), 2)
+    with pytest.raises(rl.UsageError, match="does not fit"):
+        rl.Policy.load(tmp_path / "policy.npz", spec=other_order)
+
+
+def test_a_named_tuple_loads_by_itself(tmp_path):
+    plus, minus = np.ones(3, np.float32), -np.ones(3, np.float32)
+    spec = rl.Spec.discrete(Pair(plus, {"inner": Pair(plus, plus)}), 2)
+    policy, rest = reloaded(hand_agent.policy(spec), tmp_path), {"inner": Pair(minus, minus)}
+    assert (policy(Pair(plus, rest)), policy(Pair(minus, rest))) == (1, 0)
+    assert policy(collections.namedtuple("Turned", "right left")(rest, plus)) == 1
+    assert reloaded(policy, tmp_path, spec=spec).spec == spec
+
+    rewrite(tmp_path / "policy.npz", lambda header, _: header.pop("containers"))  # As released.
     with pytest.raises(rl.UsageError, match="spec="):
-        reloaded(hand_agent.policy(spec), tmp_path)
-    assert reloaded(hand_agent.policy(spec), tmp_path, spec=spec).spec == spec
+        rl.Policy.load(tmp_path / "policy.npz")
+    assert rl.Policy.load(tmp_path / "policy.npz", spec=spec).spec == spec
 
 
 @pytest.mark.parametrize(
