@@ -129,7 +129,7 @@ def validate(group: object, prefix: str = "") -> None:
         if has_rules(value):
             validate(value, f"{prefix}{name}.")
         for item in _items(prefix + name, kind, value):
-            _check_range(prefix + name, rule, item)
+            check_range(prefix + name, rule, item)
     for name, why in inactive_settings(group, prefix).items():
         if not is_default(group, name):
             raise no_effect(prefix + name, why)
@@ -178,7 +178,8 @@ def _items(name: str, kind: Any, value: Any) -> Iterator[Any]:
         yield from checked if isinstance(checked, tuple) else [checked]
 
 
-def _check_range(name: str, rule: Rule, value: Any) -> None:
+def check_range(name: str, rule: Rule, value: Any) -> None:
+    """Refuse one known value of the setting `name` that breaks its rule."""
     if rule.choices is not None and value not in rule.choices:
         raise unknown_name(name, value, rule.choices)
     if not isinstance(value, int | float):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -39,7 +38,7 @@ class Spec:
 
     Attributes:
         num_actions: How many discrete actions there are; None if they are continuous.
-        action_low: The lower bound of each dimension of a continuous action.
+        action_low: The lower bound of each dimension of a continuous action, row-major.
         action_high: The upper bounds.
     """
 
@@ -48,6 +47,7 @@ class Spec:
     num_actions: int | None = None
     action_low: tuple[float, ...] = ()
     action_high: tuple[float, ...] = ()
+    _matrix_shape: tuple[int, ...] = ()  # Only for an action with several axes.
 
     @classmethod
     def discrete(cls, observation: Observation, num_actions: int) -> "Spec":
@@ -60,30 +60,40 @@ class Spec:
         Returns:
             The spec, which is hashable.
         """
-        if num_actions < 1:
-            raise UsageError(f"num_actions must be at least 1, not {num_actions}.")
+        count = np.asarray(num_actions)
+        if count.ndim:
+            raise UsageError(
+                f"num_actions must be one number, not {num_actions}: no agent takes multi-discrete "
+                "actions. Number their combinations instead."
+            )
+        if count.dtype.kind not in "iuf" or not (count >= 1 and float(count).is_integer()):
+            raise UsageError(f"num_actions must be a whole number, at least 1, not {num_actions}.")
         return cls(**_describe(observation), num_actions=int(num_actions))
 
     @classmethod
     def continuous(cls, observation: Observation, low: ArrayLike, high: ArrayLike) -> "Spec":
-        """Describe a task whose action is a vector.
+        """Describe a task whose action is an array of real numbers.
 
         Args:
             observation: One example, without a batch axis. Only its shapes and dtypes are kept.
-            low: The lower bounds, [dimensions]. They may be infinite.
+            low: The lower bounds, in the shape of one action. They may be infinite.
             high: The upper bounds, which broadcast against `low`.
 
         Returns:
             The spec, which is hashable.
         """
-        low, high = np.broadcast_arrays(np.ravel(low), np.ravel(high))
-        if not np.all(low < high):
+        low, high = _broadcast_bounds(low, high)
+        if not low.size or not np.all(low < high):
             raise UsageError(f"Each action bound needs low < high, but they are {low} and {high}.")
-        return cls(
+        spec = cls(
             **_describe(observation),
-            action_low=tuple(map(float, low)),
-            action_high=tuple(map(float, high)),
+            action_low=tuple(low.ravel().tolist()),
+            action_high=tuple(high.ravel().tolist()),
+            _matrix_shape=low.shape if low.ndim > 1 else (),
         )
+        if not np.all(np.less(*_float32_bounds(spec))):
+            raise UsageError(f"Actions are float32, which cannot tell {low} from {high}.")
+        return spec
 
     @property
     def observation(self) -> Observation:
@@ -93,7 +103,7 @@ class Spec:
     @property
     def action_shape(self) -> tuple[int, ...]:
         """The shape of one action."""
-        return () if self.is_discrete else (self.action_size,)
+        return () if self.is_discrete else self._matrix_shape or (self.action_size,)
 
     @property
     def is_discrete(self) -> bool:
@@ -140,15 +150,32 @@ class Spec:
         """Undo `normalize_action`, and clip to the bounds.
 
         Args:
-            action: As a policy gives it, [..., *action_shape].
+            action: As a policy gives it, [..., action_size], or [..., *action_shape].
 
         Returns:
-            The same shape, as the environment takes it.
+            [..., *action_shape], as the environment takes it.
         """
         if self.is_discrete:
             return action
         centre, radius = _centre_and_radius(self, action)
-        return clip_action(self, centre + radius * action)
+        action = clip_action(self, centre + radius * action)
+        if self._matrix_shape and action.shape[-1] == self.action_size:
+            return action.reshape(*action.shape[:-1], *self._matrix_shape)
+        return action
+
+
+def _broadcast_bounds(low: ArrayLike, high: ArrayLike) -> tuple[np.ndarray, ...]:
+    try:
+        bounds = [np.atleast_1d(np.asarray(bound, np.float64)) for bound in (low, high)]
+        if bounds[0].size == bounds[1].size:  # One of them may be written flat.
+            return tuple(bound.reshape(max(bounds, key=np.ndim).shape) for bound in bounds)
+        return np.broadcast_arrays(*bounds)
+    except jax.errors.JAXTypeError:
+        raise UsageError("Action bounds cannot be traced: they are part of the spec.") from None
+    except (TypeError, ValueError):
+        raise UsageError(
+            f"The action bounds must be arrays of numbers of one shape, not {low} and {high}."
+        ) from None
 
 
 def _describe(observation: Observation) -> dict[str, Any]:
@@ -157,6 +184,10 @@ def _describe(observation: Observation) -> dict[str, Any]:
             return leaf
         # An array of any library, tracer or shape description has a dtype; a Python number has not.
         leaf = leaf if hasattr(leaf, "dtype") else np.asarray(leaf)
+        if leaf.dtype is None or getattr(leaf.dtype, "kind", "f") in "OSU":
+            raise UsageError(
+                f"An observation holds arrays of numbers, not text or other objects: {leaf!r}."
+            )
         return ArraySpec(tuple(leaf.shape), np.dtype(jax.dtypes.canonicalize_dtype(leaf.dtype)))
 
     leaves, structure = jax.tree.flatten(observation)
@@ -211,29 +242,47 @@ def leading_shape(
 
 def is_bounded(spec: Spec) -> bool:
     """Tell whether every action bound is finite."""
-    return bool(np.all(np.isfinite(spec.action_low + spec.action_high)))
+    return bool(np.all(_is_finite(spec.action_low + spec.action_high)))
+
+
+def _is_finite(bounds: ArrayLike) -> np.ndarray:
+    """Environments also write the largest float for "no bound"."""
+    return np.abs(bounds) < np.float64(np.finfo(np.float32).max)
+
+
+def _float32_bounds(spec: Spec) -> tuple[np.ndarray, np.ndarray]:
+    """Round inwards, since the nearest float32 can lie outside a float64 bound."""
+    low, high = np.asarray(spec.action_low), np.asarray(spec.action_high)
+    with np.errstate(over="ignore"):
+        lowest, highest = low.astype(np.float32), high.astype(np.float32)
+    return (
+        np.where(lowest < low, np.nextafter(lowest, highest), lowest),
+        np.where(highest > high, np.nextafter(highest, lowest), highest),
+    )
 
 
 def _centre_and_radius(spec: Spec, like: jax.Array) -> tuple[jax.Array, jax.Array]:
     """An unbounded dimension keeps its own units."""
     low, high = np.asarray(spec.action_low), np.asarray(spec.action_high)
-    finite = np.isfinite(low) & np.isfinite(high)
+    finite = _is_finite(low) & _is_finite(high)
     low, high = np.where(finite, low, -1.0), np.where(finite, high, 1.0)
-    return _row((high + low) / 2, like), _row((high - low) / 2, like)
+    return _row(spec, (high + low) / 2, like), _row(spec, (high - low) / 2, like)
 
 
-def _row(values: Sequence[float] | np.ndarray, like: jax.Array) -> jax.Array:
+def _row(spec: Spec, values: np.ndarray, like: jax.Array) -> jax.Array:
+    if spec._matrix_shape and jnp.shape(like)[-1:] != (spec.action_size,):
+        values = values.reshape(spec._matrix_shape)
     return jnp.broadcast_to(np.asarray(values, np.float32), jnp.shape(like))
 
 
 def clip_action(spec: Spec, action: jax.Array) -> jax.Array:
     """Return continuous actions, [..., dimensions], each dimension clipped to its own bounds."""
-    return jnp.clip(action, _row(spec.action_low, action), _row(spec.action_high, action))
+    return jnp.clip(action, *(_row(spec, bound, action) for bound in _float32_bounds(spec)))
 
 
 def random_action(spec: Spec, key: Key, count: int) -> jax.Array:
     """Return actions drawn uniformly with `key`, [count, *action_shape]."""
     if spec.num_actions:
         return jax.random.randint(key, (count,), 0, spec.num_actions, jnp.int32)
-    action = jax.random.uniform(key, (count, *spec.action_shape), jnp.float32, -1.0, 1.0)
+    action = jax.random.uniform(key, (count, spec.action_size), jnp.float32, -1.0, 1.0)
     return spec.denormalize_action(action)

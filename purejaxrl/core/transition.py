@@ -134,7 +134,8 @@ def checked_batch(spec: Spec, transitions: Transition, *, over_time: bool = Fals
         over_time: Require [time, batch] instead.
 
     Returns:
-        A `Batch` with float32 rewards, boolean endings, and int32 or float32 actions.
+        A `Batch` with float32 rewards, boolean endings, and int32 or float32 actions. An
+        action with several axes becomes one vector, as networks take it.
     """
     if not isinstance(transitions, Transition):
         raise UsageError(
@@ -148,9 +149,12 @@ def checked_batch(spec: Spec, transitions: Transition, *, over_time: bool = Fals
             f"This agent takes batches shaped {axes}, but batch.observation has the leading "
             f"axes {leading}."
         )
+    if len(spec.action_shape) > 1 and jnp.shape(batch.action) == (*leading, *spec.action_shape):
+        batch = batch.replace(action=jnp.reshape(batch.action, (*leading, spec.action_size)))
+    flat = () if spec.is_discrete else (spec.action_size,)
     for name, shape in _shapes(spec, batch).items():
         expected = (*leading, *spec.action_shape) if name == "action" else leading
-        if shape != expected:
+        if shape != ((*leading, *flat) if name == "action" else leading):
             raise UsageError(
                 f"batch.{name} has shape {shape}, but must have {expected} to match "
                 "batch.observation."

@@ -77,10 +77,10 @@ def fit_actions(spec: Spec, action: np.ndarray, where: Callable[[int], str]) -> 
             "The data has discrete actions, but the environment takes continuous ones. If the "
             "whole numbers are amounts, read them with --action-kind continuous."
         )
-    if action.shape[1:] != spec.action_shape:
+    if action.shape[1] != spec.action_size:
         raise UsageError(
             f"The data has {action.shape[1]} action columns, but the environment takes "
-            f"{spec.action_shape[0]}. {_FIX}"
+            f"{spec.action_size}. {_FIX}"
         )
     low, high = np.array([spec.action_low, spec.action_high], np.float32)
     outside = (action < low) | (action > high)
@@ -90,4 +90,4 @@ def fit_actions(spec: Spec, action: np.ndarray, where: Callable[[int], str]) -> 
             f"At {where(row)}, action {column} is {action[row, column]!s}, but the environment "
             f"takes {low[column]!s} to {high[column]!s}. Clip the actions to that range."
         )
-    return action
+    return action.reshape(len(action), *spec.action_shape)

@@ -1,11 +1,13 @@
 """One interface over gymnax environments: a pytree whose leaves are their parameters."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
 from purejaxrl.core.errors import UsageError
@@ -27,17 +29,55 @@ class Simulator(Protocol):
         """Return observation, state, reward, terminated, truncated and info, after any reset."""
 
 
+class Conversion(NamedTuple):
+    """What the declared spaces have and a `Spec` has not. `action_dtype` None keeps the agent's."""
+
+    action_shape: tuple[int, ...]
+    action_start: int
+    action_dtype: np.dtype | None
+    observation_starts: tuple[int, ...]
+
+
 @dataclasses.dataclass(frozen=True)
 class Definition:
     """The static part of an environment. Equal ones share compiled programs.
 
     Two equal gymnax environments compare unequal, so `fingerprint` stands in for `inner`.
+    A `narrow` one runs with 32-bit types even under `jax_enable_x64`.
     """
 
     inner: Simulator = dataclasses.field(compare=False)
     fingerprint: Hashable
     spec: Spec
-    action_shape: tuple[int, ...]
+    conversion: Conversion
+    narrow: bool
+
+    def as_declared(self, action: jax.Array) -> jax.Array:
+        """Turn an agent's action into a member of the environment's action space."""
+        shape, start, dtype, _ = self.conversion
+        action = jnp.reshape(action, shape)
+        if dtype is not None:
+            action = action if jnp.issubdtype(dtype, jnp.floating) else jnp.round(action)
+            return action.astype(jax.dtypes.canonicalize_dtype(dtype))
+        return action + start if start else action
+
+    def from_zero(self, observation: PyTree) -> PyTree:
+        """Count the indices in an observation from 0, wherever their spaces start."""
+        leaves, structure = jax.tree.flatten(observation)
+        pairs = zip(leaves, self.conversion.observation_starts, strict=True)
+        return structure.unflatten(leaf - start if start else leaf for leaf, start in pairs)
+
+    def call(self, method: Callable[..., Any], key: jax.Array, *arguments: Any) -> Any:
+        """Call the environment's `reset` or `step`."""
+        if self.narrow and jax.config.jax_enable_x64:
+            arguments = jax.tree.map(_in_32_bits, arguments)
+        with precision(self.narrow):
+            try:
+                return method(key, *arguments)
+            except NotImplementedError:
+                # `jax.random.poisson` takes only Threefry keys, and the loop's are cheaper ones.
+                bits = jax.random.bits(key, (2,), jnp.uint32)
+                return method(jax.random.wrap_key_data(bits, impl="threefry2x32"), *arguments)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,6 +88,7 @@ class Origin:
     options: dict[str, Any]
     source: Any
     params: PyTree
+    warnings: tuple[str, ...]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Origin)
@@ -84,7 +125,7 @@ class Env(struct.PyTreeNode):
         Returns:
             The environment's state, whose `observation` has no batch axis.
         """
-        observation, inner = _with_key(self._definition.inner.reset, key, self.params)
+        observation, inner = self._definition.call(self._definition.inner.reset, key, self.params)
         return EnvState(self._in_stored_form(observation), strongly_typed(inner))
 
     def step(
@@ -95,12 +136,15 @@ class Env(struct.PyTreeNode):
         Args:
             key: One random key.
             state: From `reset` or the last `step`.
-            action: One action, shaped `spec.action_shape`.
+            action: One action, shaped `spec.action_shape` or as the environment declares it.
 
         Returns:
             The next state, and the transition. Its `next_observation` is the true one, from
             before any reset.
         """
+        definition = self._definition
+        if jnp.shape(action) == definition.conversion.action_shape:
+            action = jnp.reshape(action, self.spec.action_shape)
         if jnp.shape(action) != self.spec.action_shape:
             raise UsageError(
                 f"step takes one action, shaped {self.spec.action_shape}, not {jnp.shape(action)}. "
@@ -108,9 +152,8 @@ class Env(struct.PyTreeNode):
             )
         if not self.spec.num_actions:
             action = clip_action(self.spec, action)
-        shaped = jnp.reshape(action, self._definition.action_shape)
-        observation, inner, reward, terminated, truncated, info = _with_key(
-            self._definition.inner.step, key, state.inner, shaped, self.params
+        observation, inner, reward, terminated, truncated, info = definition.call(
+            definition.inner.step, key, state.inner, definition.as_declared(action), self.params
         )
         transition = Transition(
             observation=state.observation,
@@ -126,14 +169,15 @@ class Env(struct.PyTreeNode):
         return jax.tree.map(
             lambda array, leaf: jnp.asarray(leaf).astype(array.dtype),
             self.spec.observation,
-            observation,
+            self._definition.from_zero(observation),
         )
 
 
-def _with_key(method: Callable[..., Any], key: jax.Array, *arguments: Any) -> Any:
-    """`jax.random.poisson` takes only Threefry keys, and the loop's are of a cheaper kind."""
-    try:
-        return method(key, *arguments)
-    except NotImplementedError:
-        bits = jax.random.bits(key, (2,), jnp.uint32)
-        return method(jax.random.wrap_key_data(bits, impl="threefry2x32"), *arguments)
+def precision(narrow: bool) -> contextlib.AbstractContextManager:
+    """Return the context in which an environment is built and traced."""
+    return jax.enable_x64(False) if narrow else contextlib.nullcontext()
+
+
+def _in_32_bits(leaf: Any) -> jax.Array:
+    leaf = jnp.asarray(leaf)
+    return leaf.astype(f"{leaf.dtype.kind}4") if leaf.dtype.itemsize == 8 else leaf

@@ -3,24 +3,24 @@
 import dataclasses
 import functools
 import inspect
+import pkgutil
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.imports import import_path, load_object, require_path
-from purejaxrl.core.settings import coerce
 from purejaxrl.core.spec import PyTree
-from purejaxrl.envs import playground
-from purejaxrl.envs.adapter import Definition, Env, Origin, Simulator
+from purejaxrl.envs import contract, playground
+from purejaxrl.envs.adapter import Definition, Env, Origin, Simulator, precision
+from purejaxrl.envs.catalog import CATALOG, MENDED
 from purejaxrl.envs.fingerprint import fingerprint
-from purejaxrl.envs.quirks import check_effect, has_effect, make_gymnax
+from purejaxrl.envs.options import LIMIT, Entry, check_time_limit
 from purejaxrl.envs.spaces import describe
 
-_SCALARS = (bool, int, float, str)
 Factory = Callable[..., tuple[Simulator, PyTree]]
 EnvSource = str | Factory | tuple[Simulator, PyTree]
 
@@ -46,38 +46,75 @@ def make_env(id: EnvSource, /, **options: Any) -> Env:
     Returns:
         One environment, as a pytree whose leaves are its parameters.
     """
-    # Under jit, an environment's constants must still be values, not tracers.
-    with jax.ensure_compile_time_eval():
-        name, inner, params = _make(id, options)
-        identity = fingerprint(inner)
-    spec, action_shape = describe(name, inner, params)
-    definition = Definition(inner, identity, spec, action_shape)
-    return Env(params, definition, Origin(name, options, id, params))
+    return _make(id, options, warned=())
 
 
-def _make(id: EnvSource, options: dict[str, Any]) -> tuple[str, Simulator, PyTree]:
-    name, factory, arguments = _resolve(id)
-    check_effect(name, options)
-    given = {
-        key: _like(key, arguments[key], value) for key, value in options.items() if key in arguments
-    }
-    rest = {key: value for key, value in options.items() if key not in arguments}
-    if "**" in arguments:
-        given, rest = options, {}
-    inner, params = _build(name, factory, given)
-    return name, inner, _with_fields(params, rest, known=list(arguments))
+def _make(source: EnvSource, options: dict[str, Any], warned: tuple[str, ...]) -> Env:
+    contract.check_gymnax()
+    name, factory, arguments = _resolve(source)
+    entry = _entry(name)
+    if entry.path:  # A configuration file can hold a key only as its words.
+        options = {k: jax.random.key_data(x) if _is_key(x) else x for k, x in options.items()}
+    with precision(entry.narrow), contract.blamed_on(name, options):
+        # Under jit, an environment's constants must still be values, not tracers.
+        with jax.ensure_compile_time_eval():
+            given = {
+                k: entry.read(k, arguments[k], x) for k, x in options.items() if k in arguments
+            }
+            rest = {key: value for key, value in options.items() if key not in arguments}
+            if "**" in arguments:
+                given, rest = options, {}
+            inner, params = _build(name, factory, given)
+            params = _with_fields(entry, params, rest, arguments | given)
+            identity = fingerprint(inner)
+        # Not in the context above, where tracing a reset would also run it.
+        observation = contract.first_observation(name, inner, params)
+        spec, conversion = describe(name, inner, params, observation)
+        if entry.wide_actions:
+            conversion = conversion._replace(action_dtype=np.dtype(float))
+        definition = Definition(inner, identity, spec, conversion, entry.narrow)
+        if not (entry.path or name in _OUR_FACTORIES or name in playground.IDS):
+            contract.check_step(name, definition, params)
+        if hasattr(inner, "observation_dtype"):
+            with jax.ensure_compile_time_eval():
+                contract.check_observation_dtype(name, definition, params)
+    notes = (*entry.warnings(name, arguments | given | _fields(params), options), *_unmended(inner))
+    for note in notes:
+        if note not in warned:
+            warnings.warn(note, stacklevel=3)
+    return Env(params, definition, Origin(name, options, source, params, notes))
+
+
+def _entry(name: str) -> Entry:
+    return CATALOG.get(name, Entry())
+
+
+def _is_key(value: object) -> bool:
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _unmended(inner: Simulator) -> list[str]:
+    """Warn of an object straight from `gymnax.make` whose name would have given a corrected one."""
+    kind = type(inner)
+    # CartPole is right until its masses are changed, and is the usual example of a pair.
+    is_faulty = kind.__module__.startswith("gymnax.") and kind.__name__ != "CartPole"
+    return [
+        f"This is gymnax's own {name}, with its faults. Pass the name to get the corrected one."
+        for name, entry in CATALOG.items()
+        if is_faulty and entry.path == f"{MENDED}:{kind.__name__}"
+    ]
 
 
 def env_options(env: Env) -> dict[str, Any]:
     """Return the options that make `env` again, with any parameters replaced since."""
-    options = dict(env._origin.options)
+    options, entry = dict(env._origin.options), _entry(env._origin.id)
     for field in dataclasses.fields(env.params):
         now, before = (getattr(params, field.name) for params in (env.params, env._origin.params))
         if isinstance(now, jax.core.Tracer):
-            if has_effect(env._origin.id, field.name):
+            if field.name not in entry.refused:
                 options[field.name] = now
         elif fingerprint(now) != fingerprint(before):
-            check_effect(env._origin.id, [field.name])
+            entry.check_effect(field.name)
             options[field.name] = now
     return options
 
@@ -86,9 +123,16 @@ def with_options(env: Env, options: dict[str, Any]) -> Env:
     """Return `env` with some options changed."""
     if not options:
         return env
-    fields = {field.name for field in dataclasses.fields(env.params)}
-    if any(isinstance(x, jax.core.Tracer) for x in options.values()) and options.keys() <= fields:
-        check_effect(env._origin.id, options)
+    fields, entry = _fields(env._origin.params), _entry(env._origin.id)
+    if any(isinstance(x, jax.core.Tracer) for x in options.values()) and options.keys() <= {
+        *fields
+    }:
+        options = {
+            key: x if isinstance(x, jax.core.Tracer) else entry.read(key, fields[key], x)
+            for key, x in options.items()
+        }
+        for key in options:
+            entry.check_effect(key)
         params = dataclasses.replace(env.params, **options)
         with jax.ensure_compile_time_eval():
             changed = dataclasses.replace(env._origin.params, **options)
@@ -99,12 +143,12 @@ def with_options(env: Env, options: dict[str, Any]) -> Env:
                 "traced. Sweep it with run(..., sweep=...), or build one experiment for each value."
             )
         return env.replace(params=params)
-    return make_env(env._origin.source, **(env_options(env) | options))
+    return _make(env._origin.source, env_options(env) | options, env._origin.warnings)
 
 
 def _resolve(source: EnvSource) -> tuple[str, Factory, dict[str, Any]]:
     """Return the name to store, the factory, and its arguments with their defaults."""
-    if isinstance(source, tuple):
+    if isinstance(source, tuple) and source:
         return f"<{type(source[0]).__name__}>", lambda: source, {}
     if callable(source):
         return import_path(source), source, _arguments(source)
@@ -120,10 +164,23 @@ def _resolve(source: EnvSource) -> tuple[str, Factory, dict[str, Any]]:
         if not callable(factory):
             raise UsageError(f"{source} must be a function that returns (env, params).")
         return source, factory, _arguments(factory)
+    if source in CATALOG:
+        kind = pkgutil.resolve_name(CATALOG[source].path)
+        return source, functools.partial(_construct, source, kind), _arguments(kind)
     if source not in env_ids():
         raise unknown_name("environment", source, env_ids())
-    constructor = type(make_gymnax(source)[0])
-    return source, functools.partial(make_gymnax, source), _arguments(constructor)
+    import gymnax
+
+    # The user has added it with `gymnax.register`.
+    return source, functools.partial(gymnax.make, source), _arguments(type(gymnax.make(source)[0]))
+
+
+def _construct(name: str, kind: type, /, **arguments: Any) -> tuple[Simulator, PyTree]:
+    try:
+        env = kind(**arguments)
+    except (OSError, EOFError) as error:
+        raise UsageError(f"{name} cannot download or read its data: {error}.") from error
+    return env, env.default_params
 
 
 def _arguments(function: Any) -> dict[str, Any]:
@@ -150,23 +207,21 @@ def _build(name: str, factory: Factory, arguments: dict[str, Any]) -> tuple[Simu
     return made
 
 
-def _with_fields(params: PyTree, options: dict[str, Any], known: list[str]) -> PyTree:
-    fields = [field.name for field in dataclasses.fields(params)]
-    for key in options.keys() - set(fields):
-        raise unknown_name("environment option", key, known + fields)
-    changes = {key: _like(key, getattr(params, key), value) for key, value in options.items()}
+def _fields(params: PyTree) -> dict[str, Any]:
+    return {field.name: getattr(params, field.name) for field in dataclasses.fields(params)}
+
+
+def _with_fields(
+    entry: Entry, params: PyTree, options: dict[str, Any], arguments: dict[str, Any]
+) -> PyTree:
+    fields = _fields(params)
+    for key in options.keys() - fields.keys():
+        raise unknown_name("environment option", key, [*arguments, *fields])
+    changes = {key: entry.read(key, fields[key], value) for key, value in options.items()}
+    values = arguments | fields | changes
+    entry.check_together(values)
+    if entry.length and LIMIT not in options:
+        changes[LIMIT] = max(fields[LIMIT], entry.length(values))
     params = dataclasses.replace(params, **changes)
-    limit = params.max_steps_in_episode
-    if not isinstance(limit, jax.core.Tracer) and limit < 1:
-        raise UsageError(f"env.max_steps_in_episode must be at least 1, not {limit}.")
+    check_time_limit(params.max_steps_in_episode)
     return params
-
-
-def _like(key: str, default: Any, value: Any) -> Any:
-    """Give an option the type of its default."""
-    if isinstance(default, jax.Array | np.ndarray):
-        try:
-            return jnp.asarray(value, default.dtype)
-        except (TypeError, ValueError) as error:
-            raise UsageError(f"env.{key} must be an array of numbers, not {value!r}.") from error
-    return coerce(f"env.{key}", type(default), value) if type(default) in _SCALARS else value

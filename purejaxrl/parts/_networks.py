@@ -203,7 +203,7 @@ class Critics:
     def init(self, key: Key) -> Params:
         """Return parameters drawn with `key`, each array stacked as [count, ...]."""
         observation = as_floats(self.spec, blank_observation(self.spec, 1))
-        action = jnp.zeros((1, *self.spec.action_shape), jnp.float32)
+        action = jnp.zeros((1, self.spec.action_size), jnp.float32)
         keys = jax.random.split(key, self.count)
         return jax.vmap(lambda key: self._module.init(key, observation, action)["params"])(keys)
 
