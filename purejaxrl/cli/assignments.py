@@ -37,7 +37,7 @@ def parse_value(text: str) -> Any:
     """Read a value as TOML where it is TOML, and otherwise as text."""
     if text in ("True", "False"):
         return text == "True"
-    with contextlib.suppress(tomllib.TOMLDecodeError):
+    with contextlib.suppress(ValueError):  # Not TOML, or a number of thousands of digits.
         # Inside brackets, nothing after the value can pass for a comment or for another key.
         if "\n" not in text and len(parsed := tomllib.loads(f"value = [{text}]")["value"]) == 1:
             return parsed[0]

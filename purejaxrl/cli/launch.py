@@ -13,6 +13,7 @@ import click
 from purejaxrl.cli.options import option
 from purejaxrl.cli.startup import prepare_jax
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.run_folder import MOST_RUNS
 
 _SLURM_VARIABLES = ("SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
 
@@ -22,7 +23,7 @@ def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
     for add in (
         click.option("--slurm", is_flag=True, help="Take those three from srun."),
         option("--process-id", "I", click.IntRange(min=0), "This one, from 0."),
-        option("--processes", "N", click.IntRange(min=1), "Processes in all."),
+        option("--processes", "N", click.IntRange(1, MOST_RUNS), "Processes in all."),
         option("--coordinator", "HOST:PORT", str, "Where process 0 listens."),
     ):
         command = add(command)

@@ -1,5 +1,6 @@
 """The `purejaxrl` command. Commands import JAX inside their bodies, so that help is instant."""
 
+import errno
 import os
 import sys
 
@@ -13,7 +14,7 @@ from purejaxrl.cli.listing import listing
 from purejaxrl.cli.report import report
 from purejaxrl.cli.resume import resume
 from purejaxrl.cli.train import train
-from purejaxrl.core.errors import UsageError
+from purejaxrl.core.errors import UsageError, is_out_of_memory
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -34,3 +35,11 @@ def main() -> None:
     except UsageError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        sys.exit("Error: Out of memory. Lower the sizes that you set, or use a smaller file.")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        sys.exit(f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}.")

@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import re
 import sys
 import warnings
 from pathlib import Path
 
 from purejaxrl.core.errors import UsageError
+
+_CACHE_ERROR = r"Error (reading|writing) persistent compilation cache entry for '([\w.-]+)'"
 
 
 def prepare_jax(runs: int = 1) -> None:
@@ -20,6 +23,7 @@ def prepare_jax(runs: int = 1) -> None:
     from purejaxrl.runs.cores import split_cpu
 
     warnings.showwarning = _show_warning
+    warnings.filterwarnings("always", _CACHE_ERROR)
     # A program that calls a command from Python has started JAX already, and keeps its devices.
     with contextlib.suppress(UsageError):
         split_cpu(None, runs=runs)
@@ -41,5 +45,23 @@ def _cache_folder() -> Path | None:
     return folder if os.access(folder, os.W_OK) else None
 
 
+def _drop_from_cache(program: str) -> None:
+    """JAX never replaces an entry, and its warning gives only the name that the file begins with.
+
+    It writes the program again straight after, so a damaged entry costs one compilation.
+    """
+    import jax
+
+    for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(f"{program}-*-cache"):
+        with contextlib.suppress(OSError):
+            entry.unlink()
+
+
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if failed := re.match(_CACHE_ERROR, str(message)):
+        # A failed write costs only time later. If the disk is full, the run will say so.
+        if failed[1] == "writing":
+            return
+        _drop_from_cache(failed[2])
+        message = "A program in the compile cache was damaged, and is compiled again."
     print("Warning:", *str(message).split(), file=sys.stderr, flush=True)

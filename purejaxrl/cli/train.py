@@ -13,6 +13,8 @@ from purejaxrl.cli.launch import cluster_options, jax_started
 from purejaxrl.cli.options import PATH, option, quiet_option
 from purejaxrl.core.errors import UsageError
 
+_SLOW_TO_CHECK = 1000
+
 
 @click.command()
 @click.argument("agent", required=False)
@@ -76,6 +78,8 @@ def train(
     if config is not None:
         request = config_file.read(config).with_overrides(request)
     with jax_started(request.num_runs, **cluster):
+        if request.num_points >= _SLOW_TO_CHECK and not quiet and hosts.is_first():
+            click.echo(f"Checking {request.num_points:,} grid points.", err=True)
         job = config_file.build_job(request)
         folder = (
             out.expanduser() if out else Path(hosts.on_first(lambda: _new_name(request.values)))

@@ -30,6 +30,12 @@ def no_effect(key: str, why: str) -> UsageError:
     return UsageError(f"{key} has no effect {why}.")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Tell whether Python, NumPy or XLA could not allocate an array."""
+    by_xla = any(words in str(error) for words in ("RESOURCE_EXHAUSTED", "Out of memory"))
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and by_xla)
+
+
 def _last_part(key: str) -> str:
     return key.rpartition(".")[2]
 

@@ -19,13 +19,22 @@ def library_of(module: str) -> str | None:
     The module's place decides, since a user's `code.py` or `tests/` may have a library's name.
     """
     package = module.partition(".")[0]
-    if package == "purejaxrl":
+    if package in _ROOTS:
         return package
     places = _places(package)
     if package in sys.builtin_module_names or any(map(_is_standard, places)):
         return "Python's standard library"
-    home = _dependencies().get(package)
-    return package if home and places and all(p.is_relative_to(home) for p in places) else None
+    homes = _dependencies()
+    if not places or not set(places) <= set(homes.values()):
+        return None
+    return package if homes.keys() & _distributions().get(package, set()) else None
+
+
+def source_file(module: str) -> Path | None:
+    """Return an imported module's source, unless it is Python's, ours or of our main libraries."""
+    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
+    is_ours = module.partition(".")[0] in _ROOTS
+    return None if is_ours or file.suffix != ".py" or _is_standard(file.resolve()) else file
 
 
 def defining_module(target: object) -> str:
@@ -41,6 +50,7 @@ def is_installed(path: Path) -> bool:
 
 
 def _places(package: str) -> list[Path]:
+    """Return the folders on the import path that hold a top-level package or module."""
     try:
         spec = importlib.util.find_spec(package)
     except ValueError:  # A module that was made in memory.
@@ -49,7 +59,7 @@ def _places(package: str) -> list[Path]:
         return []
     if spec.origin == "frozen":
         return [Path(sysconfig.get_path("stdlib")).resolve()]
-    places = [spec.origin] if spec.origin else spec.submodule_search_locations or ()
+    places = spec.submodule_search_locations or [spec.origin or ""]
     # Only the folder is resolved, because an installer may link each file to its own cache.
     return [Path(place).parent.resolve() for place in places]
 
@@ -62,7 +72,7 @@ def _is_standard(path: Path) -> bool:
 
 @functools.cache
 def _dependencies() -> dict[str, Path]:
-    """Return the folder of each installed distribution that we need, or may need, indirectly too."""
+    """Return the folder of each installed distribution that we may need, even indirectly."""
     homes: dict[str, Path] = {}
     seen, waiting = set(), list(_ROOTS)
     while waiting:
@@ -73,12 +83,14 @@ def _dependencies() -> dict[str, Path]:
                 homes[name] = Path(str(distribution.locate_file(""))).resolve()
                 waiting += distribution.requires or ()
     homes.pop("purejaxrl", None)  # In a checkout, its folder also holds the user's files.
-    return {
-        package: homes[name]
-        for package, names in importlib.metadata.packages_distributions().items()
-        for name in map(_canonical, filter(None, names))
-        if name in homes
-    }
+    return homes
+
+
+@functools.cache
+def _distributions() -> dict[str, set[str]]:
+    """Return the distributions that provide each top-level package. This is slow."""
+    found = importlib.metadata.packages_distributions()
+    return {package: {_canonical(n) for n in names if n} for package, names in found.items()}
 
 
 def _canonical(requirement: str) -> str:

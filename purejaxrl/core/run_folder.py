@@ -2,6 +2,7 @@
 
 import codecs
 import itertools
+import math
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ CHECKPOINTS, POLICIES, TENSORBOARD = "checkpoints", "policies", "tensorboard"
 CONTENTS = (CONFIG, METRICS, SUMMARY, CHECKPOINTS, POLICIES, TENSORBOARD, CURVE, DEMOS)
 COLUMNS = ("run", "seed", "step", "train_return", "eval_return")
 """The first columns of `metrics.csv`. The agent's own metrics follow."""
+MOST_RUNS = 2**18
 
 Settings = dict[str, Any]
 """Values by dotted key, such as `agent.gamma`."""
@@ -38,13 +40,26 @@ def read_config(path: Path) -> dict[str, Any]:
         raise UsageError(f"Cannot read {path}: {error.strerror}.{fix}") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise UsageError(f"{path} is damaged, or not valid TOML: {error}.") from None
     version = tables.get("format", FORMAT)
     if type(version) not in (int, float) or version % 1:
         raise UsageError(f"format in {path} must be a whole number, not {version!r}.")
     check_format(path, version, FORMAT)
     return tables
+
+
+def check_size(seeds: int, sweep: Mapping[str, list[Any]]) -> None:
+    """Refuse a job of too many runs, before anything is made for each."""
+    points = math.prod(map(len, sweep.values()))
+    if seeds * points > MOST_RUNS:
+        what = f"seeds is {seeds:,}"
+        if sweep:
+            what = f"The sweep of {', '.join(sweep)} has {points:,} points, and {what}"
+        raise UsageError(
+            f"{what}, but a job holds at most {MOST_RUNS:,} runs. Ask for fewer, or divide them "
+            "between several jobs."
+        )
 
 
 def grid_points(sweep: Mapping[str, list[Any]]) -> list[Settings]:

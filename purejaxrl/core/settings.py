@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import sys
 import types
 import typing
 from collections.abc import Iterator
@@ -17,6 +18,19 @@ from purejaxrl.core.errors import UsageError, no_effect, unknown_name
 T = TypeVar("T")
 AUTO = "auto"
 """How None is written in files and on the command line."""
+LARGEST_SIZE, LARGEST_COUNT = 2**29, 2**31 - 1
+SIZES = frozenset(
+    {"num_envs", "rollout_steps", "batch_size", "sequence_length", "combined", "episodes"}
+    | {"hidden_sizes", "channels", "features", "carry_size", "atoms", "quantiles", "critics"}
+    | {"encoder_size", "encoder_window"}
+)
+"""The names of the settings that are the length of an axis of some array."""
+_COUNTS = frozenset(
+    {"updates", "pretrain_updates", "epochs", "minibatches", "final_episodes"}
+    | {"target_period", "actor_period"}
+)
+"""The names of those that are counted in 32 bits."""
+_LARGEST = dict.fromkeys(SIZES, LARGEST_SIZE) | dict.fromkeys(_COUNTS, LARGEST_COUNT)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,8 +142,10 @@ def validate(group: object, prefix: str = "") -> None:
             continue
         if has_rules(value):
             validate(value, f"{prefix}{name}.")
+        largest = _LARGEST.get(name) if rule.low is not None and rule.high is None else None
         for item in _items(prefix + name, kind, value):
             check_range(prefix + name, rule, item)
+            check_range(prefix + name, Rule(high=largest, infinite=True), item)
     for name, why in inactive_settings(group, prefix).items():
         if not is_default(group, name):
             raise no_effect(prefix + name, why)
@@ -150,6 +166,8 @@ def coerce(name: str, kind: Any, value: Any) -> Any:
         values = value if isinstance(value, list | tuple) else [value]
         return tuple(coerce(name, typing.get_args(options[0])[0], item) for item in values)
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if type(value) is int and abs(value) > sys.float_info.max:
+        raise UsageError(f"{name} is too large: a number can be {sys.float_info.max:.1e} at most.")
     if float in options and (is_number or isinstance(value, jax.Array | np.ndarray)):
         return float(value) if is_number else value
     if int in options and is_number and float(value).is_integer():
@@ -186,11 +204,16 @@ def check_range(name: str, rule: Rule, value: Any) -> None:
         return
     if math.isnan(value) or (math.isinf(value) and not rule.infinite):
         raise UsageError(f"{name} must be a finite number, not {value}.")
+    given, low, high = map(_number, (value, rule.low, rule.high))
     if rule.above is not None and value <= rule.above:
-        raise UsageError(f"{name} must be above {rule.above:g}, not {value:g}.")
+        raise UsageError(f"{name} must be above {_number(rule.above)}, not {given}.")
     if rule.low is not None and rule.high is not None and not rule.low <= value <= rule.high:
-        raise UsageError(f"{name} must be in [{rule.low:g}, {rule.high:g}], not {value:g}.")
+        raise UsageError(f"{name} must be in [{low}, {high}], not {given}.")
     if rule.low is not None and value < rule.low:
-        raise UsageError(f"{name} must be at least {rule.low:g}, not {value:g}.")
+        raise UsageError(f"{name} must be at least {low}, not {given}.")
     if rule.high is not None and value > rule.high:
-        raise UsageError(f"{name} must be at most {rule.high:g}, not {value:g}.")
+        raise UsageError(f"{name} must be at most {high}, not {given}.")
+
+
+def _number(value: float | None) -> str:
+    return f"{value:,}" if isinstance(value, int) and abs(value) < 10**15 else f"{value or 0:g}"

@@ -6,7 +6,13 @@ from collections.abc import Iterator
 from purejaxrl.buffers._replay import Layout
 from purejaxrl.core.agent import ChecksBatch, check_actions
 from purejaxrl.core.errors import UsageError, no_effect
-from purejaxrl.core.settings import declared_settings, inactive_settings, is_default, validate
+from purejaxrl.core.settings import (
+    LARGEST_COUNT,
+    declared_settings,
+    inactive_settings,
+    is_default,
+    validate,
+)
 from purejaxrl.experiments.registry import agent_name
 from purejaxrl.networks.torso import Torso, has_image
 from purejaxrl.training.config import MemoryConfig, TrainingConfig
@@ -14,7 +20,8 @@ from purejaxrl.training.memory import replay_options
 from purejaxrl.training.plan import Plan, least_warmup_iterations, make_plan
 
 GROUPS = ("agent", "loop", "memory", "evaluation", "curiosity")
-_LARGEST_COUNT = 2**31 - 1
+_LARGEST_STORE = 2**30  # Transitions, in an iteration or in replay.
+_MOST_EVALUATIONS = 10**7
 
 
 def groups(experiment: TrainingConfig) -> Iterator[tuple[str, object]]:
@@ -85,6 +92,7 @@ def check_experiment(experiment: TrainingConfig) -> None:
         raise UsageError(f"{name} needs demonstrations: pass --demos FILE, or demos= in Python.")
     if experiment.demos is not None and not traits.demonstrations:
         raise UsageError(f"{name} cannot learn from demonstrations. Use dqfd.")
+    _check_sizes(experiment)
     plan = make_plan(experiment)
     _check_budget(experiment, plan)
     if not traits.on_policy:
@@ -93,9 +101,33 @@ def check_experiment(experiment: TrainingConfig) -> None:
         experiment.agent.check_batch(experiment._batch_shape)
 
 
+def _check_sizes(experiment: TrainingConfig) -> None:
+    """These come before the plan, which lists every evaluation."""
+    loop, count = experiment.loop, experiment.evaluation.count
+    per_iteration = loop.num_envs * loop.rollout_steps
+    if per_iteration > _LARGEST_STORE:
+        raise UsageError(f"{_iteration(experiment)}, but it can hold at most {_LARGEST_STORE:,}.")
+    if min(count, experiment.steps // per_iteration) > _MOST_EVALUATIONS:
+        raise UsageError(f"evaluation.count must be at most {_MOST_EVALUATIONS:,}, not {count:,}.")
+
+
+def _iteration(experiment: TrainingConfig) -> str:
+    loop = experiment.loop
+    return (
+        f"An iteration has loop.num_envs ({loop.num_envs:,}) × loop.rollout_steps "
+        f"({loop.rollout_steps:,}) steps"
+    )
+
+
 def _check_budget(experiment: TrainingConfig, plan: Plan) -> None:
     warmup, agent = experiment.loop.warmup_steps, vars(experiment.agent)
     if warmup is not None and plan.warmup_iterations * plan.steps_per_iteration >= experiment.steps:
+        if warmup < experiment.steps:
+            raise UsageError(
+                f"{_iteration(experiment)}, so a warm-up in whole iterations leaves none of the "
+                f"{experiment.steps:,} steps for learning. Lower one of the two, or "
+                "loop.warmup_steps, or raise the steps."
+            )
         raise UsageError(
             f"loop.warmup_steps ({warmup:,}) leaves none of the {experiment.steps:,} "
             "steps for learning. Lower it, or raise the steps."
@@ -103,26 +135,40 @@ def _check_budget(experiment: TrainingConfig, plan: Plan) -> None:
     if plan.warmup_iterations < (least := least_warmup_iterations(experiment)):
         raise UsageError(
             f"loop.warmup_steps must be at least {least * plan.steps_per_iteration}, "
-            "to fill the first sequences."
+            "to fill the first sequences. Raise it, or lower memory.sequence_length."
         )
     gradient_steps = plan.updates * agent.get("epochs", 1) * agent.get("minibatches", 1)
-    if (count := max(plan.iterations, gradient_steps)) > _LARGEST_COUNT:
+    if (count := max(plan.iterations, gradient_steps)) > LARGEST_COUNT:
+        factors = {f"agent.{name}": agent.get(name, 1) for name in ("epochs", "minibatches")}
+        factors["loop.updates"] = 1 if experiment._traits.on_policy else experiment.loop.updates
+        factors["loop.pretrain_updates"] = plan.pretrain_updates
+        others = "".join(f" or {key} ({value:,})" for key, value in factors.items() if value > 1)
         raise UsageError(
             f"{experiment.steps:,} steps need {count:,} iterations or gradient steps, more than "
-            "the 2**31 that can be counted. Raise loop.num_envs."
+            f"the 2**31 that can be counted. Lower the steps{others}, or raise loop.num_envs."
         )
 
 
 def _check_replay(experiment: TrainingConfig, plan: Plan) -> None:
-    config = experiment.memory
+    config, loop = experiment.memory, experiment.loop
+    if config.combined >= config.batch_size:
+        raise UsageError(f"memory.combined must be below memory.batch_size ({config.batch_size}).")
+    is_longer = experiment._traits.sequences and config.sequence_length >= config.n_step
+    window = "sequence_length" if is_longer else "n_step"
+    needs = f"memory.{window} ({getattr(config, window):,}) steps"
+    needs += f" of each of loop.num_envs ({loop.num_envs:,})"
+    needs += f", and memory.combined ({config.combined:,})" * (config.combined > 0)
+    if config.capacity is None and plan.capacity > _LARGEST_STORE:
+        raise UsageError(
+            f"Replay must hold {needs}, and an iteration of loop.rollout_steps "
+            f"({loop.rollout_steps:,}). That is more than its {_LARGEST_STORE:,} transitions."
+        )
     try:
         Layout(**replay_options(experiment, plan), protected=0).check()
     except UsageError as error:
-        raise UsageError(f"memory.{error}") from None
+        why = f" It holds {needs}." * str(error).startswith("capacity must be at least")
+        raise UsageError(f"memory.{error}{why}") from None
     if plan.capacity < plan.steps_per_iteration:
         raise UsageError(
-            f"memory.capacity ({plan.capacity}) must hold one iteration's "
-            f"{plan.steps_per_iteration} steps."
+            f"{_iteration(experiment)}, and memory.capacity ({plan.capacity:,}) must hold them."
         )
-    if config.combined >= config.batch_size:
-        raise UsageError(f"memory.combined must be below memory.batch_size ({config.batch_size}).")

@@ -1,8 +1,8 @@
 """Sorting run folders into tasks and methods, and putting their returns on one scale."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -30,6 +30,11 @@ class Entry:
     @property
     def finished(self) -> bool:
         return self.point.final_returns is not None
+
+    @property
+    def has_score(self) -> bool:
+        """Whether it has finished with a run that did not diverge."""
+        return self.point.final_returns is not None and not np.isnan(self.point.final_returns).all()
 
 
 @dataclass(frozen=True)
@@ -65,13 +70,14 @@ def entries(folders: Sequence[records.Record]) -> list[Entry]:
         keys, others = _label_keys([[points[at][1] for at in same] for same in by_task])
         for same in by_task:
             labels = [f"{agent} {_describe(points[at][1], keys)}".strip() for at in same]
-            for at, label in zip(same, labels, strict=True):
+            folders_of = [points[at][0] for at in same]
+            namesakes, in_folder = Counter(labels), Counter(zip(labels, folders_of, strict=True))
+            numbers: Counter[str] = Counter()
+            for at, name in zip(same, labels, strict=True):
                 folder, point = points[at]
-                namesakes = [i for i, other in zip(same, labels, strict=True) if other == label]
-                if len(namesakes) > 1:
-                    label += f" ({folder})"
-                    if sum(points[namesake][0] == folder for namesake in namesakes) > 1:
-                        label += f" #{namesakes.index(at) + 1}"
+                numbers[name] += 1
+                label = name + f" ({folder})" * (namesakes[name] > 1)
+                label += f" #{numbers[name]}" * (in_folder[name, folder] > 1)
                 result[at] = Entry(tasks[at], label, _describe(point, others), folder, point)
     return [result[at] for at in sorted(result)]
 
@@ -91,19 +97,27 @@ def scores(entry: Entry, lowest: float) -> np.ndarray:
 
 
 def comparisons(everything: Sequence[Entry]) -> list[Comparison]:
-    """One comparison over all tasks, and one for each task with methods that it leaves out."""
+    """One comparison over all tasks, and one for each task with methods that it leaves out.
+
+    A method takes no part in a comparison in which all its runs diverged.
+    """
     ranges, returns = {}, {}
-    for task, members in grouped(everything, lambda entry: entry.task).items():
+    by_task = grouped(everything, lambda entry: entry.task)
+    for task, members in by_task.items():
         lowest, highest = return_range(members)
         finished = {entry.method: scores(entry, lowest) for entry in members if entry.finished}
         if finished and not np.isnan(lowest):
             ranges[task], returns[task] = (lowest, highest), finished
     methods = list(dict.fromkeys(entry.method for entry in everything))
-    complete = [m for m in methods if len(returns) > 1 and all(m in r for r in returns.values())]
+    scored = {entry.method for entry in everything if entry.has_score}
+    on_all = (m for m in methods if len(returns) > 1 and all(m in r for r in returns.values()))
+    complete = dict.fromkeys(method for method in on_all if method in scored)
 
-    def diverged(names: Iterable[str], tasks: Container[str]) -> dict[str, int]:
-        on_tasks = [entry for entry in everything if entry.task in tasks]
-        return {m: sum(len(e.point.diverged) for e in on_tasks if e.method == m) for m in names}
+    def diverged(names: Iterable[str], tasks: Iterable[str]) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for entry in itertools.chain.from_iterable(by_task[task] for task in tasks):
+            counts[entry.method] += len(entry.point.diverged)
+        return {name: counts[name] for name in names}
 
     result = []
     if complete:
@@ -118,8 +132,8 @@ def comparisons(everything: Sequence[Entry]) -> list[Comparison]:
         title = f"{len(ranges)} tasks"
         result.append(Comparison(title, normalised, ranges, diverged(complete, ranges), absent))
     for task, finished in returns.items():
-        if len(returns) == 1 or (len(finished) > 1 and finished.keys() - complete):
-            raw = {method: [values] for method, values in finished.items()}
+        raw = {e.method: [finished[e.method]] for e in by_task[task] if e.has_score}
+        if raw and (len(returns) == 1 or (len(raw) > 1 and any(m not in complete for m in raw))):
             result.append(Comparison(task, raw, {task: ranges[task]}, diverged(raw, [task]), []))
     return result
 

@@ -35,6 +35,7 @@ class Point:
     env_steps: int  # For each seed; so far, while the folder is unfinished.
     final_returns: np.ndarray | None  # [seeds], or None while the folder is unfinished.
     diverged: dict[int, int | None]  # From seed to step, where the step is known.
+    is_complete: bool = True  # Whether every run has a row at every step, up to the last.
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,19 @@ class Record:
         return self.points[0].final_returns is not None
 
 
-def read(folder: str | Path) -> Record:
-    """Read a run folder, which may still be training."""
+class DamagedError(UsageError):
+    """A file of a run folder is not as it was written."""
+
+
+def read(folder: str | Path, *, with_summary: bool = True) -> Record:
+    """Read a run folder, which may still be training. Without its summary it is unfinished."""
     folder = Path(folder)
     if not (folder / CONFIG).is_file():
         raise _not_a_run_folder(folder)
     settings, sweep = _read_config(folder / CONFIG)
     grid, seeds = run_folder.grid_points(sweep), settings["seeds"]
     # The summary is read first: once it exists, no more rows will be written.
-    outcomes = _read_outcomes(folder / SUMMARY, len(grid) * seeds)
+    outcomes = _read_outcomes(folder / SUMMARY, len(grid) * seeds) if with_summary else []
     rows = _read_metrics(folder / METRICS, len(grid) * seeds, finished=bool(outcomes))
     points = []
     for index, swept in enumerate(grid):
@@ -116,7 +121,14 @@ def _point(settings: Settings, swept: Settings, rows: _Rows, outcomes: list[_Out
                 diverged[seed] = step
     env_steps = max([outcome.env_steps for outcome in outcomes] or steps or [0])
     train, evaluation = returns[..., 0], returns[..., 1]
-    return Point(settings, swept, np.array(steps), train, evaluation, env_steps, final, diverged)
+    is_complete = env_steps >= _budget(settings) and all(len(x) == len(steps) for x in rows)
+    return Point(
+        settings, swept, np.array(steps), train, evaluation, env_steps, final, diverged, is_complete
+    )
+
+
+def _budget(settings: Settings) -> float:
+    return steps if isinstance(steps := settings.get("steps"), int | float) else math.inf
 
 
 def _not_a_run_folder(folder: Path) -> UsageError:
@@ -127,15 +139,23 @@ def _not_a_run_folder(folder: Path) -> UsageError:
     return UsageError(f"{folder} is not a run folder: it has no config.toml. {fix}")
 
 
-def _damaged(path: Path, cause: str) -> UsageError:
-    return UsageError(f"{path} is damaged: {cause}. Restore it, or train the run again.")
+def damaged(path: Path, cause: str) -> UsageError:
+    """Build the error for a file of a run folder that is not as it was written."""
+    fix = "rebuild it with `purejaxrl resume`" if path.name == SUMMARY else "train the run again"
+    return DamagedError(f"{path} is damaged: {cause}. Restore it, or {fix}.")
 
 
-def _read_text(path: Path) -> str:
+def delimiter(text: str) -> str:
+    """Return the character between the cells of a `metrics.csv`."""
+    return max(",;\t", key=text.lstrip().partition("\n")[0].count)
+
+
+def read_text(path: Path) -> str:
+    """Return a file's text, whatever its line endings."""
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text. Restore it, or save it as UTF-8.") from None
+        raise DamagedError(f"{path} is not UTF-8 text. Restore it, or save it as UTF-8.") from None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -155,24 +175,25 @@ def _read_config(path: Path) -> tuple[Settings, dict[str, list[object]]]:
     required = {"format": int, "agent.name": str, "env.id": str, "seeds": int, "seed": int}
     for key, kind in required.items():
         if not isinstance(settings.get(key), kind):
-            raise _damaged(path, f"{key} is missing or of the wrong type")
+            raise damaged(path, f"{key} is missing or of the wrong type")
     if settings["seeds"] < 1:
-        raise _damaged(path, "seeds is below 1")
+        raise damaged(path, "seeds is below 1")
     if not isinstance(sweep, dict) or not all(isinstance(v, list) and v for v in sweep.values()):
-        raise _damaged(path, "[sweep] must give a list of values for each key")
+        raise damaged(path, "[sweep] must give a list of values for each key")
+    run_folder.check_size(settings["seeds"], sweep)
     del settings["format"]
     return settings, sweep
 
 
 def read_summary(path: Path) -> dict[str, Any]:
     """Return the content of a `summary.json`."""
-    text = _read_text(path)
+    text = read_text(path)
     try:
         summary = json.loads(text)
     except ValueError as error:
-        raise _damaged(path, str(error)) from None
+        raise damaged(path, str(error)) from None
     if not (isinstance(summary, dict) and isinstance(summary.get("format"), int)):
-        raise _damaged(path, "it has no format number")
+        raise damaged(path, "it has no format number")
     check_format(path, summary["format"], FORMAT)
     return summary
 
@@ -180,7 +201,16 @@ def read_summary(path: Path) -> dict[str, Any]:
 def _read_outcomes(path: Path, runs: int) -> list[_Outcome]:
     if not path.exists():
         return []
-    summary, outcomes = read_summary(path), []
+    outcomes = outcomes_in(path, read_summary(path))
+    if len(outcomes) != runs:
+        cause = f"it has {len(outcomes)} runs where config.toml has {runs}"
+        raise UsageError(f"{path} is damaged: {cause}. Restore the one that was changed.")
+    return outcomes
+
+
+def outcomes_in(path: Path, summary: Mapping[str, Any]) -> list[_Outcome]:
+    """Return how each run of the summary at `path` ended."""
+    outcomes = []
     try:
         for run, final in zip(summary["runs"], summary["final_returns"], strict=True):
             step = None if run["diverged_at_step"] is None else int(run["diverged_at_step"])
@@ -188,21 +218,18 @@ def _read_outcomes(path: Path, runs: int) -> list[_Outcome]:
             final = math.nan if diverged else float(final)
             outcomes.append(_Outcome(int(run["seed"]), int(run["env_steps"]), final, step))
     except (KeyError, TypeError, ValueError):
-        raise _damaged(path, "its runs and final_returns are incomplete") from None
-    if len(outcomes) != runs:
-        raise _damaged(path, f"it has {len(outcomes)} runs where config.toml has {runs}")
+        raise damaged(path, "its runs and final_returns are incomplete") from None
     return outcomes
 
 
 def _read_metrics(path: Path, runs: int, *, finished: bool) -> _Rows:
     rows: _Rows = [{} for _ in range(runs)]
-    text = _read_text(path) if finished or path.exists() else ""
+    text = read_text(path) if finished or path.exists() else ""
     if not finished:
         text = text[: text.rfind("\n") + 1]  # The trainer may be halfway through a line.
         if not text:
             return rows
-    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-    lines = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
+    lines = csv.reader(io.StringIO(text), delimiter=delimiter(text), strict=True)
     filled = (cells for cells in lines if any(map(str.strip, cells)))
     try:
         header = [name.strip().lower() for name in next(filled, [])]
@@ -219,7 +246,7 @@ def _read_metrics(path: Path, runs: int, *, finished: bool) -> _Rows:
                 raise ValueError(f"a second row for run {run} at step {step}")
             rows[run][step] = (seed, _number(cells[columns[3]]), _number(cells[columns[4]]))
     except (ValueError, csv.Error) as error:
-        raise _damaged(path, f"line {max(lines.line_num, 1)}: {error}") from None
+        raise damaged(path, f"line {max(lines.line_num, 1)}: {error}") from None
     return rows
 
 
@@ -244,6 +271,6 @@ def _check_complete(path: Path, rows: _Rows, outcomes: list[_Outcome], first_run
         if math.isnan(outcome.final_return):
             continue
         if not logged:
-            raise _damaged(path, f"run {run} has no rows")
+            raise damaged(path, f"run {run} has no rows")
         if lost := steps - logged.keys():
-            raise _damaged(path, f"run {run} has no row for step {min(lost)}")
+            raise damaged(path, f"run {run} has no row for step {min(lost)}")

@@ -99,9 +99,10 @@ def _table(task: Sequence[Entry]) -> list[_Row]:
     for entry in task:
         if (returns := entry.point.final_returns) is not None:
             samples = comparison.scores(entry, lowest), returns[~np.isnan(returns)]
+            samples = samples if entry.has_score else (returns, returns)
             texts = [_format(statistics.estimate(x), interval=len(x) > 1) for x in samples]
             ranked.append((statistics.interquartile_mean(samples[0]), _Row(entry, *texts)))
-    ranked.sort(key=lambda pair: -pair[0])
+    ranked.sort(key=lambda pair: math.inf if math.isnan(pair[0]) else -pair[0])
     return [row for _, row in ranked] + [_Row(entry) for entry in task if not entry.finished]
 
 
@@ -132,7 +133,7 @@ def _section(compared: Comparison, styles: dict[str, int]) -> dict[str, object]:
     mean_figure = _interval_figure(rows, f"IQM of the {scale}", 3 if compared.normalised else None)
     profiled = [(names[m], scores[m], styles[m]) for m in ranking[:_MOST_PROFILES]]
 
-    pairs = list(itertools.combinations(ranking, 2))
+    pairs = itertools.combinations(ranking, 2)
     all_pairs = len(ranking) <= _MOST_METHODS_FOR_ALL_PAIRS
     rows = [
         (
@@ -141,7 +142,7 @@ def _section(compared: Comparison, styles: dict[str, int]) -> dict[str, object]:
             styles[first],
             has_interval(first, second),
         )
-        for first, second in (pairs if all_pairs else pairs[: len(ranking) - 1])
+        for first, second in (pairs if all_pairs else itertools.islice(pairs, len(ranking) - 1))
     ]
     improvement = None
     if rows:

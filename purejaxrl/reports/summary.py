@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import TypedDict
+from pathlib import Path
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
-from purejaxrl.core.run_folder import Settings
+from purejaxrl.core.run_folder import SUMMARY, Settings
 from purejaxrl.reports import records, statistics
 
 _MOST_NAMED = 20
@@ -22,7 +23,7 @@ class RunSummary(TypedDict):
 
 
 class RankedPoint(TypedDict):
-    """One grid point. An IQM has the keys `value`, `low` and `high`, or is None without runs."""
+    """One grid point. An IQM has the keys `value`, `low` and `high`, or is None if all diverged."""
 
     settings: Settings
     iqm: dict[str, float] | None
@@ -31,47 +32,77 @@ class RankedPoint(TypedDict):
 
 
 class Summary(TypedDict):
-    """A finished job. `final_returns` and `runs` go by run number, and `ranking` best first."""
+    """A finished job. `final_returns` and `runs` go by run number, and `ranking` best first.
+
+    The times are None in one that was rebuilt. `modules` has checksums of the user's code.
+    """
 
     format: int
     agent: str
     env: str
     env_steps: int
     final_returns: list[float | None]
-    compile_seconds: float
-    train_seconds: float
-    evaluation_seconds: float
+    compile_seconds: float | None
+    train_seconds: float | None
+    evaluation_seconds: float | None
     ranking: list[RankedPoint]
     runs: list[RunSummary]
     devices: dict[str, str | int]
     versions: dict[str, str]
+    modules: NotRequired[dict[str, int]]
+
+
+def read_summary(folder: Path) -> Summary:
+    """Return a finished folder's summary, or raise `DamagedError` if a part of it is lost."""
+    path = folder / SUMMARY
+    summary = cast(Summary, records.read_summary(path))
+    try:
+        seeds = len(summary["runs"]) // len(summary["ranking"])
+        for point in summary["ranking"]:
+            if point["diverged"] == seeds:  # Version 0.1.0 gave such a point a score.
+                point["iqm"] = None
+        summary["ranking"].sort(key=_place)
+        records.outcomes_in(path, summary)
+        describe(summary)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError):
+        raise records.damaged(path, "some of its entries are missing or malformed") from None
+    return summary
 
 
 def rank(grid: list[Settings], final_returns: np.ndarray, curves: np.ndarray) -> list[RankedPoint]:
     """Order grid points by IQM. A diverged run counts as the lowest return seen on its task.
+
+    A point whose runs all diverged has no IQM, and comes last.
 
     Args:
         grid: The swept values of each point.
         final_returns: [runs], by grid point and then by seed. NaN for a run that diverged.
         curves: [runs, evaluations]: the evaluation returns.
     """
-    tasks = np.array([repr([x for k, x in p.items() if k.startswith("env.")]) for p in grid])
+    tasks = [repr([x for k, x in point.items() if k.startswith("env.")]) for point in grid]
     seen = np.column_stack([final_returns, curves]).reshape(len(grid), -1)
-    lowest = np.fmin.reduce(np.where(np.isfinite(seen), seen, np.nan), axis=1)
-    ranking = [
-        RankedPoint(
-            settings=records.for_json(swept),
-            iqm=_iqm(np.nan_to_num(returns, nan=np.fmin.reduce(lowest[tasks == task]))),
-            iqm_without_diverged=_iqm(returns[~np.isnan(returns)]),
-            diverged=int(np.isnan(returns).sum()),
+    lowest: dict[str, float] = {}
+    for task, returns in zip(tasks, seen, strict=True):
+        lowest[task] = returns[np.isfinite(returns)].min(initial=lowest.get(task, math.inf))
+    ranking = []
+    for swept, task, returns in zip(grid, tasks, np.split(final_returns, len(grid)), strict=True):
+        diverged = np.isnan(returns)
+        iqm = others = _iqm(returns[~diverged])
+        if others and diverged.any():
+            iqm = _iqm(np.where(diverged, lowest[task], returns))
+        ranking.append(
+            RankedPoint(
+                settings=records.for_json(swept),
+                iqm=iqm and dict(iqm),
+                iqm_without_diverged=others,
+                diverged=int(diverged.sum()),
+            )
         )
-        for swept, task, returns in zip(
-            grid, tasks, np.split(final_returns, len(grid)), strict=True
-        )
-    ]
-    return sorted(
-        ranking, key=lambda p: (-p["iqm"]["value"] if p["iqm"] else math.inf, p["diverged"])
-    )
+    return sorted(ranking, key=_place)
+
+
+def _place(point: RankedPoint) -> tuple[float, int]:
+    return -point["iqm"]["value"] if point["iqm"] else math.inf, point["diverged"]
 
 
 def divergence(summary: Summary) -> list[str]:
@@ -79,10 +110,9 @@ def divergence(summary: Summary) -> list[str]:
     diverged = [run for run in summary["runs"] if run["diverged_at_step"] is not None]
     if not diverged:
         return []
-    lines = [
-        f"{len(diverged)} of {len(summary['runs'])} runs diverged. "
-        "In an IQM, each counts as the lowest return seen:"
-    ]
+    counted = ". In an IQM, each counts as the lowest return seen"
+    is_scored = any(point["iqm"] and point["diverged"] for point in summary["ranking"])
+    lines = [f"{len(diverged)} of {len(summary['runs'])} runs diverged{counted * is_scored}:"]
     for run in diverged[:_MOST_NAMED]:
         point = f" of {records.describe(run['settings'])}" if run["settings"] else ""
         lines.append(f"  seed {run['seed']}{point} at step {run['diverged_at_step']:,}")
@@ -100,17 +130,22 @@ def describe(summary: Summary) -> str:
     diverged = sum(entry["diverged"] for entry in ranking)
     if ranking[0]["settings"]:
         lines = [f"{title} ({measure})", *_table(ranking, seeds, bool(diverged))]
+    elif diverged == seeds:
+        lines = [f"{summary['agent']} on {summary['env']}: no final return, as every seed diverged"]
     else:
+        measure += f"; {diverged} diverged" * (diverged > 0)
         lines = [f"{title} {_estimate(ranking[0]['iqm'], seeds)} ({measure})"]
-        if 0 < diverged < seeds:
+        if diverged:
             others = _estimate(ranking[0]["iqm_without_diverged"], seeds - diverged)
             lines.append(f"Without the diverged seeds: {others}")
     lines += divergence(summary)
     steps, seconds = sum(run["env_steps"] for run in runs), summary["train_seconds"]
-    lines.append(
-        f"{steps:,} steps in {seconds:.1f} s: {steps / seconds:,.0f} steps/s. Compiling took "
-        f"{summary['compile_seconds']:.1f} s and evaluating {summary['evaluation_seconds']:.1f} s."
-    )
+    if seconds:
+        lines.append(
+            f"{steps:,} steps in {seconds:.1f} s: {steps / seconds:,.0f} steps/s. "
+            f"Compiling took {summary['compile_seconds']:.1f} s and "
+            f"evaluating {summary['evaluation_seconds']:.1f} s."
+        )
     return "\n".join(lines)
 
 

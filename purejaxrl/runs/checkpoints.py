@@ -1,13 +1,13 @@
 """Checkpoints: Orbax holds the arrays, and a manifest holds the rest with a checksum of each file.
 
 A checkpoint is written under another name, synced and then renamed, so it is whole or absent.
+What grows with the job is in the journal, of which a manifest gives the length and checksum.
 """
 
 import contextlib
 import dataclasses
 import gc
 import json
-import logging
 import os
 import re
 import shutil
@@ -16,7 +16,6 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any, TypedDict
 
 import jax
@@ -25,36 +24,29 @@ import numpy as np
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.files import check_format, sync
 from purejaxrl.core.random_keys import unwrap_keys, wrap_keys
-from purejaxrl.core.run_folder import CHECKPOINTS, METRICS
-from purejaxrl.runs import hosts
+from purejaxrl.core.run_folder import CHECKPOINTS
+from purejaxrl.runs import hosts, journal
 from purejaxrl.runs.cohorts import Cohort
 from purejaxrl.runs.folder import write, writing
+from purejaxrl.runs.journal import JOURNAL, Outcome
+from purejaxrl.runs.quiet_orbax import quiet_orbax
 from purejaxrl.training.loop import RunState
 
-FORMAT = 1
+FORMAT = 2
 _KEPT = 2
 _MANIFEST, _STATE, _PARTIAL = "manifest.json", "state", "partial"
 _CHECKSUMMED = ("position", "arrays", "files")
+_IN_THE_JOURNAL = ("cohorts", "outcomes")  # Format 1 has them in the manifest, and no journal.
 _BYTES_AT_ONCE = 2**22
 _LARGEST_PACKED = 2**23
 _DISCARD_TRIES, _SETTLING_SECONDS = 25, 0.2
-
-
-class Outcome(TypedDict):
-    """How one run ended. `metrics` are those of its last evaluation."""
-
-    run: int
-    env_steps: int
-    final_return: float | None
-    diverged_at_step: int | None
-    metrics: dict[str, float]
 
 
 @dataclasses.dataclass
 class Position:
     """How far a job has come. With the arrays of the cohort under way, it is enough to resume.
 
-    A manifest stores these fields by name.
+    A manifest stores these fields by name, but for those in the journal.
     """
 
     job: int  # A checksum of the settings.
@@ -66,6 +58,9 @@ class Position:
     metric_names: list[str] = dataclasses.field(default_factory=list)
     metrics_bytes: int = 0
     metrics_checksum: int = 0
+    journal_bytes: int = 0
+    journal_checksum: int = 0
+    modules: dict[str, int] = dataclasses.field(default_factory=dict)  # Checksums of user code.
     outcomes: list[Outcome] = dataclasses.field(default_factory=list)
     seconds: dict[str, float] = dataclasses.field(
         default_factory=lambda: {"compile": 0.0, "train": 0.0, "evaluation": 0.0}
@@ -96,17 +91,22 @@ def save(folder: Path, position: Position, state: RunState | None) -> None:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
 
-    try:
-        write(folder, begin)
-        if arrays:
-            # TensorStore, under Orbax, reports a failed write as a ValueError.
-            write_arrays = writing(folder, ValueError)(_write_arrays)
-            hosts.on_all(lambda: write_arrays((partial / _STATE).absolute(), arrays))
-        write(folder, lambda _: _commit(partial, position, arrays))
-    except hosts.RunError:
+    # After a failed write, Orbax's threads go on logging it until they have all ended.
+    with quiet_orbax() if arrays else contextlib.nullcontext():
+        try:
+            write(folder, begin)
+            if arrays:
+                # TensorStore, under Orbax, reports a failed write as a ValueError.
+                write_arrays = writing(folder, ValueError)(_write_arrays)
+                hosts.on_all(lambda: write_arrays((partial / _STATE).absolute(), arrays))
+            write(folder, lambda _: _commit(partial, position, arrays))
+            return
+        except hosts.RunError as error:
+            message = str(error)
         if hosts.is_first():
             _discard(partial)
-        raise
+        gc.collect()  # The error held the failed writes, which complain when they are freed.
+    raise hosts.RunError(message)
 
 
 def newest_intact(folder: Path) -> str | None:
@@ -127,7 +127,11 @@ def newest_intact(folder: Path) -> str | None:
 def read_position(path: Path) -> Position:
     """Return the position of an intact checkpoint."""
     stored = _manifest(path)["position"]
-    stored["cohorts"] = [Cohort(*cohort) for cohort in stored["cohorts"]]
+    if length := stored.get("journal_bytes"):
+        entries = journal.read(path.parent.parent, length)
+        stored["cohorts"], stored["outcomes"] = journal.replay(entries)
+    else:
+        stored["cohorts"] = [Cohort(*cohort) for cohort in stored["cohorts"]]
     return Position(**stored)
 
 
@@ -144,7 +148,7 @@ def restore(path: Path, shapes: RunState) -> RunState:
         )
     name = next(iter(wanted))
     rows, stored_rows = wanted[name].shape[0], stored[name][0][0]
-    with _orbax() as ocp:
+    with quiet_orbax() as ocp:
         on_devices = ocp.ArrayRestoreArgs(sharding=sharding)
         how = on_devices if rows == stored_rows else ocp.RestoreArgs(restore_type=np.ndarray)
         arguments = ocp.args.PyTreeRestore(restore_args=dict.fromkeys(wanted, how))
@@ -178,7 +182,7 @@ def _write_arrays(path: Path, arrays: dict[str, jax.Array]) -> None:
         )
         for name, array in arrays.items()
     }
-    with _orbax() as ocp:
+    with quiet_orbax() as ocp:
         in_chunks = dict.fromkeys(arrays, ocp.SaveArgs(chunk_byte_size=_BYTES_AT_ONCE))
         handler = ocp.PyTreeCheckpointHandler(use_ocdbt=packed)
         ocp.Checkpointer(handler).save(path, args=ocp.args.PyTreeSave(handles, in_chunks))
@@ -194,24 +198,6 @@ def _discard(partial: Path) -> None:
         time.sleep(_SETTLING_SECONDS)
         if not partial.exists():
             return
-
-
-@contextlib.contextmanager
-def _orbax() -> Iterator[ModuleType]:
-    """Yield Orbax, silenced but for errors, and then leave logging as it was."""
-    import orbax.checkpoint as ocp  # Slow to import, and a short run never needs it.
-
-    # Orbax logs through absl, which configures the root logger unless that has a handler.
-    handler = logging.NullHandler() if logging.root.handlers else logging.StreamHandler()
-    logger = logging.getLogger("absl")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    logging.root.addHandler(handler)
-    try:
-        yield ocp
-    finally:
-        logging.root.removeHandler(handler)
-        logger.setLevel(level)
 
 
 def _name(path: jax.tree_util.KeyPath) -> str:
@@ -232,7 +218,7 @@ def _commit(partial: Path, position: Position, arrays: dict[str, jax.Array]) -> 
         marker.write_text("")  # Orbax notes the absolute path there, but a run folder may move.
     files = sorted(path for path in partial.rglob("*") if path.is_file())
     content = {
-        "position": dataclasses.asdict(position),
+        "position": {name: x for name, x in vars(position).items() if name not in _IN_THE_JOURNAL},
         "arrays": {name: [array.shape, str(array.dtype)] for name, array in arrays.items()},
         "files": {path.relative_to(partial).as_posix(): _file_checksum(path) for path in files},
     }
@@ -274,10 +260,10 @@ def _damage(path: Path) -> str | None:
             return f"{name} is missing"
         if _file_checksum(path / name) != expected:
             return f"{name} has changed"
-    metrics, position = path.parent.parent / METRICS, manifest["position"]
-    length, expected = position["metrics_bytes"], position["metrics_checksum"]
-    if length and not (metrics.is_file() and _file_checksum(metrics, length) == expected):
-        return f"the rows that it had written to {METRICS} have changed"
+    file, position = path.parent.parent / JOURNAL, manifest["position"]
+    length, expected = position.get("journal_bytes"), position.get("journal_checksum")
+    if length and not (file.is_file() and _file_checksum(file, length) == expected):
+        return f"{JOURNAL} has changed"
     return None
 
 

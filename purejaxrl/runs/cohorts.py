@@ -7,9 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import numpy as np
 import psutil
 
 from purejaxrl.core.errors import UsageError
+from purejaxrl.core.settings import SIZES
+from purejaxrl.experiments.checks import owner
 from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.networks.torso import has_image, is_image
 from purejaxrl.runs import hosts
@@ -18,6 +21,7 @@ from purejaxrl.runs.program import Program, program_key
 
 _USABLE_SHARE = 0.8
 _ROWS_THAT_FILL_A_CACHE = 256
+_USUAL_CAPACITY, _UNUSUALLY_LARGE = 100_000, 8
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -54,22 +58,33 @@ class Programs:
 
     def get(self, cohort: Cohort) -> Program:
         """Return the cohort's program, which is traced on first use."""
-        key = self._group_of[cohort.runs[0]], cohort.width
+        key = self.key(cohort)
         if key not in self._made:
             experiments = [self._job.experiment(run) for run in self._groups[key[0]]]
             self._made[key] = Program(experiments, cohort.width, jax.devices()[: cohort.width])
         return self._made[key]
 
+    def key(self, cohort: Cohort) -> tuple[int, int]:
+        """Return a key that is equal for cohorts of one program."""
+        return self._group_of[cohort.runs[0]], cohort.width
+
     def keep_only(self, cohorts: Sequence[Cohort]) -> None:
         """Free the programs that these cohorts do not need."""
-        needed = {(self._group_of[cohort.runs[0]], cohort.width) for cohort in cohorts}
+        needed = set(map(self.key, cohorts))
         self._made = {key: program for key, program in self._made.items() if key in needed}
+
+    def free(self, cohort: Cohort) -> None:
+        """Free this cohort's program."""
+        self._made.pop(self.key(cohort), None)
 
     def _divide(self, runs: list[int], room: int) -> list[Cohort]:
         experiment = self._job.experiment(runs[0])
         most = fastest_cpu_width(experiment) if jax.default_backend() == "cpu" else len(runs)
         cohorts = balanced(runs, most)
-        needed = bytes_per_run(experiment, self.get(cohorts[0]))
+        # Every evaluation plays its episodes at once, not only the last.
+        widest = max(experiment.evaluation.episodes, experiment.evaluation.final_episodes)
+        evaluation = experiment.evaluation.replace(final_episodes=widest)
+        needed = bytes_per_run(experiment.replace(evaluation=evaluation), self.get(cohorts[0]))
         if needed > room and jax.default_backend() == "cpu" and jax.process_count() == 1:
             # CPU devices share the host's memory, so idle ones leave more for the others.
             room *= jax.device_count()
@@ -78,7 +93,7 @@ class Programs:
         if needed > room:
             raise UsageError(
                 f"One run needs about {_size(needed)} of memory, but {_size(room)} is free for it. "
-                "Lower memory.capacity, loop.num_envs or the size of the network."
+                + memory_advice(experiment)
             )
         return balanced(runs, min(most, room // needed))
 
@@ -111,6 +126,22 @@ def bytes_per_run(experiment: Experiment, program: Program) -> int:
     )
     rows = max(math.prod(experiment._batch_shape), experiment.evaluation.final_episodes)
     return 2 * held + 4 * rows * (units + cells)
+
+
+def memory_advice(experiment: Experiment) -> str:
+    """Say what to lower: the sizes that are furthest above their defaults."""
+    growth = {}
+    for key, value in experiment.settings().items():
+        is_size = key.rpartition(".")[2] in {*SIZES, "capacity", "n_step", "final_episodes"}
+        if is_size and not key.startswith("env.") and isinstance(value, int | list):
+            group, name = owner(experiment, key)
+            usual = _USUAL_CAPACITY if name == "capacity" else getattr(type(group), name, None)
+            size = np.max(value, initial=1)
+            growth[f"{key} ({size:,})"] = size / np.max(usual or 1)
+    least = max(_UNUSUALLY_LARGE, math.sqrt(max(growth.values())))
+    named = sorted((key for key in growth if growth[key] >= least), key=lambda key: -growth[key])
+    usual_causes = "memory.capacity, loop.num_envs, or the size of the network or the observation"
+    return f"Lower {' or '.join(named) or usual_causes}."
 
 
 def room_per_device() -> int:

@@ -12,7 +12,7 @@ import tomli_w
 
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.imports import is_placeholder, named_in
-from purejaxrl.core.run_folder import DEMOS, FORMAT, Settings, read_config
+from purejaxrl.core.run_folder import DEMOS, FORMAT, Settings, check_size, read_config
 from purejaxrl.core.settings import AUTO, coerce
 from purejaxrl.experiments import presets
 from purejaxrl.experiments.experiment import Experiment
@@ -46,8 +46,15 @@ class Request:
 
     @property
     def num_runs(self) -> int:
-        sizes = [len(values) for values in self.sweep.values() if isinstance(values, list)]
-        return coerce("seeds", int, self.values.get("seeds", 1)) * math.prod(sizes)
+        """The number of runs. Too many are refused."""
+        seeds = coerce("seeds", int, self.values.get("seeds", 1))
+        sweep = {key: values for key, values in self.sweep.items() if isinstance(values, list)}
+        check_size(seeds, sweep)
+        return seeds * self.num_points
+
+    @property
+    def num_points(self) -> int:
+        return math.prod(len(values) for values in self.sweep.values() if isinstance(values, list))
 
     def with_overrides(self, top: "Request") -> "Request":
         """Lay the command line over a file. A key that it sets or sweeps replaces the file's."""

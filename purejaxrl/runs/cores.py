@@ -11,6 +11,7 @@ from purejaxrl.core.errors import UsageError
 
 _THREADS_FLAG = "xla_cpu_multi_thread_eigen"
 _COUNT_FLAG = "xla_force_host_platform_device_count"
+_MOST_DEVICES = 2**16
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
 
@@ -32,8 +33,11 @@ def use_cpu_cores(count: int | None = None) -> int:
 
 def split_cpu(count: int | None, *, runs: int | None) -> int:
     """Like `use_cpu_cores`, but with fewer `runs` than devices each may use several threads."""
-    if count is not None and (not isinstance(count, int) or count < 1):
-        raise UsageError(f"The number of CPU devices must be a whole number from 1, not {count!r}.")
+    if count is not None and not (isinstance(count, int) and 1 <= count <= _MOST_DEVICES):
+        raise UsageError(
+            f"The number of CPU devices must be a whole number from 1 to {_MOST_DEVICES:,}, "
+            f"not {count!r}."
+        )
     flags = os.environ.get("XLA_FLAGS", "")
     count = count or _configured_count(flags) or available_cores()
     try:

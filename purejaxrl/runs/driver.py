@@ -1,10 +1,11 @@
 """The host's loop: cohort after cohort, in slices short enough to log, save and stop between."""
 
+import contextlib
 import math
 import signal
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,11 +13,13 @@ import jax
 import numpy as np
 
 from purejaxrl.core.agent import Metrics
+from purejaxrl.core.errors import UsageError, is_out_of_memory
 from purejaxrl.runs import checkpoints, hosts
-from purejaxrl.runs.checkpoints import Outcome, Position
-from purejaxrl.runs.cohorts import Cohort, Programs, refitted
+from purejaxrl.runs.checkpoints import Position
+from purejaxrl.runs.cohorts import Cohort, Programs, memory_advice, refitted
 from purejaxrl.runs.folder import resume_command
 from purejaxrl.runs.job import Job
+from purejaxrl.runs.journal import Outcome
 from purejaxrl.runs.logs import LABELS, Row
 from purejaxrl.runs.outcome import RunResult
 from purejaxrl.runs.outputs import Outputs
@@ -45,12 +48,15 @@ class Driver:
                 begun = [] if position.iteration is None else [refitted(position.cohorts[0])]
                 skip = {o["run"] for o in position.outcomes}.union(*(c.runs for c in begun))
                 position.cohorts, position.devices = begun + programs.plan(skip), jax.device_count()
-            names = [n for c in position.cohorts for n in programs.get(c).state_shapes.tally.names]
+            programs.keep_only(position.cohorts)
+            kinds = {programs.key(cohort): cohort for cohort in position.cohorts}.values()
+            names = [name for c in kinds for name in programs.get(c).state_shapes.tally.names]
+        self._program_count = len(kinds)
         position.metric_names = position.metric_names or list(dict.fromkeys(names))
 
     def train(self, checkpoint: Path | None, verb: str, *, progress: bool) -> RunResult:
         """Finish every cohort. `checkpoint` holds the arrays of one that is under way."""
-        position, compiled = self._position, None
+        position, programs = self._position, self._programs
         self._outputs.open(position)
         self._saved_at = time.monotonic()
         if checkpoint is None:
@@ -59,22 +65,26 @@ class Driver:
         done = sum(outcome["env_steps"] for outcome in position.outcomes)
         if position.iteration is not None:
             done += self._steps(position.cohorts[0], position.iteration)
-        with Progress(total, done, shown=progress and hosts.is_first()) as self._progress:
+        shown = progress and hosts.is_first()
+        with Progress(total, done, shown=shown, programs=self._program_count) as self._progress:
             self._progress.say(f"{verb} {self._description()}")
+            cohort = None
             while position.cohorts:
-                program = self._programs.get(position.cohorts[0])
-                if program is not compiled:
-                    self._progress.compiling()
-                    position.seconds["compile"] += program.compile()
-                    compiled = program
+                last, cohort = cohort, position.cohorts[0]
+                program = programs.get(cohort)
+                if last is None or programs.key(last) != programs.key(cohort):
+                    if last is not None:
+                        programs.free(last)
+                    with self._progress.compiling(), self._memory_explained(cohort):
+                        position.seconds["compile"] += program.compile()
                 # Until here there was nothing to save, so a signal could act at once.
-                with self._stop:
-                    self._train_cohort(position.cohorts[0], program, checkpoint)
-                    position.cohorts, position.iteration = position.cohorts[1:], None
+                with self._stop, self._memory_explained(cohort):
+                    self._train_cohort(cohort, program, checkpoint)
+                    del position.cohorts[0]
+                    position.iteration = None
                     self._save(None)
                 if position.cohorts:
                     self._stop_if(max(hosts.gather(self._stop.number)))
-                self._programs.keep_only(position.cohorts)
         return self._outputs.finish(position, progress=progress)
 
     def _train_cohort(self, cohort: Cohort, program: Program, checkpoint: Path | None) -> None:
@@ -107,6 +117,17 @@ class Driver:
         self._outputs.keep_policies(cohort.runs, state.learner.actor)
         ends = zip(rows, finals.tolist(), diverged_at.tolist(), strict=False)  # Without padding.
         position.outcomes += [_outcome(plan, *end) for end in ends]
+
+    @contextlib.contextmanager
+    def _memory_explained(self, cohort: Cohort) -> Iterator[None]:
+        """The estimate of a run's memory cannot see the arrays inside a loss."""
+        try:
+            yield
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            advice = memory_advice(self._job.experiment(cohort.runs[0]))
+            raise UsageError(f"Training ran out of memory. {advice}") from error
 
     def _between_slices(self, state: RunState, count: int) -> int:
         """Agree on the next slice's length, and on whether to save or stop first."""

@@ -1,6 +1,7 @@
 """What is to be trained: the points of a grid, each on the same seeds."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import jax
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
-from purejaxrl.core.run_folder import Settings, grid_points
+from purejaxrl.core.run_folder import MOST_RUNS, Settings, check_size, grid_points
 from purejaxrl.core.settings import AUTO, coerce
 from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.experiments.settings import flatten
@@ -60,14 +61,16 @@ def make_job(base: Experiment, *, seeds: int, seed: int, sweep: Mapping[str, Any
     seeds, seed = coerce("seeds", int, seeds), coerce("seed", int, seed)
     if seeds < 1:
         raise UsageError(f"seeds is how many to train, and must be at least 1, not {seeds}.")
+    check_size(seeds, {})
     if not 0 <= seed <= _SEED_LIMIT - seeds:
         raise UsageError(
-            f"Seeds must lie between 0 and {_SEED_LIMIT - 1}, but these run from {seed} to "
+            f"Seeds must lie between 0 and {_SEED_LIMIT - 1}, but with seed={seed} they run to "
             f"{seed + seeds - 1}. Choose another first seed."
         )
     if not isinstance(sweep, Mapping | None):
         raise UsageError('sweep must map keys to values, as in {"agent.gamma": [0.9, 0.99]}.')
     values = {key: _values(key, given) for key, given in flatten(sweep or {}).items()}
+    check_size(seeds, values)
     return Job([base.with_settings(point) for point in grid_points(values)], values, seeds, seed)
 
 
@@ -76,13 +79,21 @@ def _values(key: str, given: object) -> list[object]:
         raise UsageError(f"{key} cannot be swept. Use --seeds, or seeds= in Python.")
     if isinstance(given, str) or not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
         raise UsageError(f"The sweep of {key} needs a list of values, not {given!r}.")
-    values = [_plain(key, value) for value in given]
+    values = [_plain(key, value) for value in itertools.islice(given, MOST_RUNS + 1)]
+    if len(values) > MOST_RUNS:
+        raise UsageError(f"The sweep of {key} has more values than a job's {MOST_RUNS:,} runs.")
     if not values:
         raise UsageError(f"The sweep of {key} has no values.")
-    for index, value in enumerate(values):
-        if value in values[:index]:
+    seen = set()
+    for value in values:
+        if _hashable(value) in seen:
             raise UsageError(f"The sweep of {key} has the value {value!r} twice. Remove one.")
+        seen.add(_hashable(value))
     return values
+
+
+def _hashable(value: object) -> object:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def _plain(key: str, value: object) -> object:

@@ -26,21 +26,25 @@ class MetricsFile:
 
     def __init__(self, folder: Path, names: list[str], length: int, checksum: int):
         self._path, self.length, self.checksum = folder / METRICS, length, checksum
-        self._columns = list(dict.fromkeys([*COLUMNS, *names]))
+        self._columns, self._new = columns(names), io.StringIO()
         self._path.touch()
         os.truncate(self._path, length)
         if not length:
             self._append([[safe_cell(name) for name in self._columns]])
 
+    def take_new_text(self) -> str:
+        """Return what has been written since the last call."""
+        text, self._new = self._new.getvalue(), io.StringIO()
+        return text
+
     def add(self, rows: list[Row]) -> None:
-        self._append([[_cell(row.get(name, math.nan)) for name in self._columns] for row in rows])
+        self._append([[cell(row.get(name, math.nan)) for name in self._columns] for row in rows])
 
     def _append(self, lines: list[list[str]]) -> None:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(lines)
-        data = text.getvalue().encode()
+        text = as_csv(lines)
         with open(self._path, "ab") as file:
-            file.write(data)
+            file.write(data := text.encode())
+        self._new.write(text)
         self.length, self.checksum = self.length + len(data), zlib.crc32(data, self.checksum)
 
 
@@ -100,7 +104,19 @@ def require_tensorboard() -> None:
         raise UsageError("TensorBoard logs need an extra: pip install 'purejaxrl[tensorboard]'.")
 
 
-def _cell(value: int | float) -> str:
+def columns(names: list[str]) -> list[str]:
+    """Return the columns of `metrics.csv` for an agent's metrics."""
+    return list(dict.fromkeys([*COLUMNS, *names]))
+
+
+def as_csv(lines: list[list[str]]) -> str:
+    """Return lines of cells as `metrics.csv` holds them."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(lines)
+    return text.getvalue()
+
+
+def cell(value: int | float) -> str:
     """The shortest text that gives the same float32 back. No value is an empty cell."""
     if isinstance(value, int):
         return str(value)

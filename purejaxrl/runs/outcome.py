@@ -74,11 +74,11 @@ def make_result(
     return RunResult(finals, returns.astype(np.float32), steps, summary, folder, policy)
 
 
-def read_curves(folder: Path) -> Curves:
+def read_curves(folder: Path, *, with_summary: bool = True) -> Curves:
     """Return the evaluation returns in a folder's `metrics.csv`."""
     curves = [
         dict(zip(point.steps.tolist(), returns.astype(np.float32).tolist(), strict=True))
-        for point in records.read(folder).points
+        for point in records.read(folder, with_summary=with_summary).points
         for returns in point.eval_returns.T
     ]
     return dict(enumerate(curves))
@@ -112,6 +112,7 @@ def summarise(job: Job, position: Position, curves: Curves) -> Summary:
         runs=runs,
         devices={"kind": jax.devices()[0].device_kind, "count": position.devices},
         versions={"python": platform.python_version(), **versions},
+        modules=position.modules,
     )
 
 

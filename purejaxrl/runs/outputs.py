@@ -12,11 +12,13 @@ from purejaxrl.core.random_keys import wrap_keys
 from purejaxrl.core.run_folder import METRICS, POLICIES, SUMMARY, policy_path
 from purejaxrl.core.trees import take
 from purejaxrl.policies.policy import Policy
-from purejaxrl.reports.summary import divergence
-from purejaxrl.runs import checkpoints, hosts, outcome
+from purejaxrl.reports.summary import Summary, divergence
+from purejaxrl.runs import checkpoints, hosts, journal, lost_rows, outcome
 from purejaxrl.runs.checkpoints import Position
+from purejaxrl.runs.cohorts import Cohort
 from purejaxrl.runs.folder import tidy, write
 from purejaxrl.runs.job import Job
+from purejaxrl.runs.journal import Outcome
 from purejaxrl.runs.logs import MetricsFile, Row, TensorBoardLog
 from purejaxrl.runs.outcome import RunResult
 from purejaxrl.training.learner import Actor
@@ -38,14 +40,20 @@ class Outputs:
         self._policies: dict[int, Policy] = {}
         self._file: MetricsFile | None = None
         self._logs: list[MetricsFile | TensorBoardLog] = []
+        self._outcomes_noted = 0
 
     def open(self, position: Position) -> None:
         """Open the logs, and drop whatever was logged after `position`."""
 
         def rewind(folder: Path) -> None:
+            lost_rows.restore_rows(folder, self._job, position)
             known_good = position.metrics_bytes, position.metrics_checksum
             self._file = MetricsFile(folder, position.metric_names, *known_good)
             self._logs = [self._file]
+            # The journal gets the plan, and after a checkpoint of format 1 all that came before.
+            first = not position.journal_bytes
+            earlier = (folder / METRICS).read_bytes()[: position.metrics_bytes] if first else b""
+            self._note(position, earlier.decode(), position.outcomes * first, position.cohorts)
             if position.tensorboard:
                 self._logs.append(events := TensorBoardLog(folder))
                 for index, cohort in enumerate(position.cohorts):
@@ -103,23 +111,33 @@ class Outputs:
         """Save `position`, with the length of the rows that belong to it."""
         if self.folder is None:
             return
-        write(self.folder, lambda folder: sync(folder / METRICS))
-        if self._file:
-            position.metrics_bytes = self._file.length
-            position.metrics_checksum = self._file.checksum
+
+        def note(folder: Path) -> None:
+            sync(folder / METRICS)
+            self._note(position, "", position.outcomes[self._outcomes_noted :], None)
+
+        write(self.folder, note)
         checkpoints.save(self.folder, position, state)
+
+    def _note(
+        self, position: Position, rows: str, outcomes: list[Outcome], cohorts: list[Cohort] | None
+    ) -> None:
+        """Add these, and the rows that were logged since the last entry, to the journal."""
+        assert self.folder is not None and self._file is not None
+        rows += self._file.take_new_text()
+        entry = journal.Entry(rows=rows, outcomes=outcomes, cohorts=cohorts)
+        end = journal.append(self.folder, position.journal_bytes, position.journal_checksum, entry)
+        position.journal_bytes, position.journal_checksum = end
+        position.metrics_bytes, position.metrics_checksum = self._file.length, self._file.checksum
+        self._outcomes_noted = len(position.outcomes)
 
     def finish(self, position: Position, *, progress: bool) -> RunResult:
         """Write the summary, and print the result and any warnings."""
+        # Someone may have saved the file again while the job ran.
+        write(self.folder, lambda folder: lost_rows.restore_rows(folder, self._job, position))
         curves = self._returns if self.folder is None else outcome.read_curves(self.folder)
         summary = hosts.on_first(lambda: outcome.summarise(self._job, position, curves))
-
-        def write_summary(folder: Path) -> None:
-            write_whole(folder / SUMMARY, f"{json.dumps(summary, indent=1)}\n".encode())
-            sync(folder)
-            tidy(folder)
-
-        write(self.folder, write_summary)
+        write(self.folder, lambda folder: write_summary(folder, summary))
         result = outcome.make_result(summary, curves, self.folder, self.policy)
         if hosts.is_first():
             if progress:
@@ -128,3 +146,10 @@ class Outputs:
                 warnings.warn("\n".join(lines), stacklevel=2)
             outcome.warn_from_metrics(self._job, position)
         return result
+
+
+def write_summary(folder: Path, summary: Summary) -> None:
+    """Mark a folder as finished."""
+    write_whole(folder / SUMMARY, f"{json.dumps(summary, indent=1)}\n".encode())
+    sync(folder)
+    tidy(folder)

@@ -1,9 +1,11 @@
 """Progress on standard error: a bar on a terminal, and plain lines anywhere else."""
 
+import contextlib
 import datetime
 import math
 import sys
 import time
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -13,14 +15,21 @@ import rich.progress
 from purejaxrl.reports.statistics import interquartile_mean
 
 _SECONDS_BETWEEN_LINES = 10.0
+_LONGEST = 1e13  # Seconds. A `timedelta` holds little more.
 
 
 class Progress:
-    """Counts environment steps over all runs. `done` were taken before this process began."""
+    """Counts environment steps over all runs. `done` were taken before this process began.
 
-    def __init__(self, total: int, done: int, *, shown: bool):
+    The speed is that of training alone. The time left also counts evaluating, saving, and
+    compiling the rest of the `programs`.
+    """
+
+    def __init__(self, total: int, done: int, *, shown: bool, programs: int = 1):
         self._total, self._done, self._shown = total, done, shown
         self._timed_steps, self._seconds, self._score = 0, 0.0, ""
+        self._programs, self._compiled, self._compile_seconds = programs, 0, 0.0
+        self._began = time.monotonic()
         self._last_line = -math.inf
         self._bar: rich.progress.Progress | None = None
         console = rich.console.Console(stderr=True)
@@ -52,11 +61,17 @@ class Progress:
         elif self._shown:
             print(text, file=sys.stderr, flush=True)
 
-    def compiling(self) -> None:
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Count the time that it takes to compile one program."""
         if self._bar:
             self._bar.update(self._task, description="compiling")
         else:
             self.say("Compiling.")
+        began = time.monotonic()
+        yield
+        self._compiled += 1
+        self._compile_seconds += time.monotonic() - began
 
     def add(self, steps: int, seconds: float) -> None:
         """Count some training."""
@@ -67,16 +82,24 @@ class Progress:
 
     def score(self, returns: np.ndarray) -> None:
         """Show the latest evaluation of the runs under way."""
+        if not self._shown:
+            return
         finite = returns[np.isfinite(returns)]
         self._score = f"  return {interquartile_mean(finite):.4g}" * (len(finite) > 0)
         self._score += f"  {len(returns) - len(finite)} diverged" * (len(finite) < len(returns))
         self._show()
 
+    def _seconds_left(self) -> float:
+        spent = max(time.monotonic() - self._began - self._compile_seconds, self._seconds)
+        to_compile = (self._programs - self._compiled) / max(self._compiled, 1)
+        to_train = (self._total - self._done) / self._timed_steps
+        return to_train * spent + to_compile * self._compile_seconds
+
     def _show(self) -> None:
         if not self._shown or not self._timed_steps:
             return
         speed = self._timed_steps / self._seconds
-        left = datetime.timedelta(seconds=round((self._total - self._done) / speed))
+        left = datetime.timedelta(seconds=round(min(self._seconds_left(), _LONGEST)))
         percent = 100 * self._done // self._total
         text = f"{percent:3}%  {speed:,.0f} steps/s  {left} left{self._score}"
         due = time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES

@@ -7,7 +7,7 @@ import tomllib
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import jax
 from flax import linen as nn
@@ -18,8 +18,8 @@ from purejaxrl.core.run_folder import CHECKPOINTS, CONFIG, DEMOS, SUMMARY, TENSO
 from purejaxrl.experiments.checks import check_experiment
 from purejaxrl.experiments.experiment import Experiment
 from purejaxrl.reports import records
-from purejaxrl.reports.summary import Summary
-from purejaxrl.runs import checkpoints, config_file, hosts, outcome
+from purejaxrl.reports.summary import read_summary
+from purejaxrl.runs import checkpoints, config_file, hosts, lost_summary, outcome, sources
 from purejaxrl.runs.checkpoints import Position
 from purejaxrl.runs.driver import Driver
 from purejaxrl.runs.folder import check_unused, locked, tidy, write
@@ -79,6 +79,9 @@ def resume(
 ) -> RunResult:
     """Finish a run from its last intact checkpoint. A finished run is only read.
 
+    A damaged `summary.json` is rebuilt from the policies. If `config.toml` names your own
+    environment, agent or network, that code is run.
+
     Args:
         folder: The `out` of a run.
         env: The same environment again, if it had no import path.
@@ -102,20 +105,20 @@ def resume(
     _check_options(checkpoint_seconds or 0, callback)
     if not (folder / CONFIG).is_file():
         records.read(folder)  # It says what the folder is instead.
+
+    def is_finished() -> bool:
+        return hosts.on_first(lambda: lost_summary.is_finished(folder))
+
     # A finished folder is not locked, because it may be read-only.
-    if hosts.on_first(lambda: (folder / CHECKPOINTS).exists() or not (folder / SUMMARY).exists()):
+    if hosts.on_first((folder / CHECKPOINTS).exists) or not is_finished():
         with _locked_by_first(folder):
-            if not hosts.on_first((folder / SUMMARY).exists):
-                job = read_job()
-                position, checkpoint = _stored_position(folder)
-                if checkpoint_seconds is not None:
-                    position.checkpoint_seconds = float(checkpoint_seconds)
-                driver = Driver(job, position, Outputs(job, folder, callback))
-                return driver.train(checkpoint, "Resuming", progress=progress)
-            write(folder, tidy)  # It was killed after it wrote its summary.
-    curves, summary = outcome.read_curves(folder), records.read_summary(folder / SUMMARY)
+            if is_finished():
+                write(folder, tidy)  # It was killed after it wrote its summary.
+            elif driven := _go_on(folder, read_job(), checkpoint_seconds, progress, callback):
+                return driven
+    curves, summary = outcome.read_curves(folder), read_summary(folder)
     result = outcome.make_result(
-        cast(Summary, summary), curves, folder, lambda n: Outputs(read_job(), folder).policy(n)
+        summary, curves, folder, lambda n: Outputs(read_job(), folder).policy(n)
     )
     if progress and hosts.is_first():
         print(f"{folder} has already finished.", file=sys.stderr)
@@ -145,6 +148,7 @@ def run_job(
     if out is not None:
         hosts.on_first(lambda: check_unused(out))
     position = Position(_checksum(tomllib.loads(config)), 0, [], checkpoint_seconds, tensorboard)
+    position.modules = sources.checksums(job)
     driver = Driver(job, position, Outputs(job, out, callback))
 
     def write_inputs(folder: Path) -> None:
@@ -161,15 +165,33 @@ def run_job(
         return driver.train(None, "Training", progress=progress)
 
 
-def _stored_position(folder: Path) -> tuple[Position, Path | None]:
+def _go_on(
+    folder: Path, job: Job, seconds: float | None, progress: bool, callback: Callback | None
+) -> RunResult | None:
+    """Train the rest of a job. If only its summary is lost, rebuild that and return None."""
+    position, checkpoint = _stored_position(folder, job)
+    outputs = Outputs(job, folder, callback)
+    if checkpoint is None and hosts.on_first(lambda: lost_summary.has_results(folder)):
+        write(folder, lambda _: lost_summary.rebuild(folder, job, outputs))
+        return None
+    if hosts.on_first((folder / SUMMARY).exists):
+        write(folder, lambda _: lost_summary.set_aside(folder, checkpoint))
+    if seconds is not None:
+        position.checkpoint_seconds = float(seconds)
+    return Driver(job, position, outputs).train(checkpoint, "Resuming", progress=progress)
+
+
+def _stored_position(folder: Path, job: Job) -> tuple[Position, Path | None]:
     """Return the newest intact checkpoint's position and path, or the beginning and None."""
     name = hosts.on_first(lambda: checkpoints.newest_intact(folder))
     checkpoint = None if name is None else folder / CHECKPOINTS / name
     checksum = _checksum(read_config(folder / CONFIG))
     if checkpoint is None:
         position = Position(checksum, 0, [], _CHECKPOINT_SECONDS, (folder / TENSORBOARD).exists())
+        position.modules = sources.checksums(job)
     else:
         position = checkpoints.read_position(checkpoint)
+        sources.warn_of_edits(job, position.modules)
     if position.job != checksum:
         raise UsageError(
             f"{folder / CONFIG} has changed since the run began. Put it back as it was, or "

@@ -57,6 +57,9 @@ def call(monkeypatch, capsys, tmp_path):
         (f"train dqn {ENV} --set env.id=Other", "cannot be changed"),
         (f"train dqn {ENV} --steps 1000 --set steps=2000", "given twice"),
         (f"train dqn {ENV} --steps many", "whole number"),
+        (f"train dqn {ENV} --seeds 1000000", "seeds is 1,000,000, but a job holds at most"),
+        (f"train dqn {ENV} --seeds 1e5 --sweep agent.gamma=0.1,0.2,0.3", "gamma has 3 points"),
+        (f"train dqn {ENV} --set evaluation.episodes=1e9", "evaluation.episodes must be at most"),
         (f"train dqn {ENV} --seeds 0", "at least 1"),
         (f"train dqn {ENV} --checkpoint-seconds -1", "0 or more"),
         (f"train ppo {ENV} --set agent.minibatches=7", "minibatches"),
@@ -129,9 +132,10 @@ def test_a_sweep_of_floats_compiles_once_and_is_ranked(call, monkeypatch, tmp_pa
     assert np.isnan(finals[1]).all() and np.isfinite(finals[[0, 2, 3]]).all()
     lowest = min(np.nanmin(table(folder)["eval_return"]), np.nanmin(finals))
     expected = trim_mean(np.nan_to_num(finals, nan=lowest), 0.25, axis=-1)
-    printed = [line.split() for line in out.splitlines()[2:18]]
+    printed = [line.split() for line in out.splitlines()[2:14]]
+    assert [line.split()[1:4:2] for line in out.splitlines()[14:18]] == [["1e+30", "none"]] * 4
     scores = [expected[rates.index(float(r[1])), gammas.index(float(r[2]))] for r in printed]
-    assert scores == sorted(expected.ravel(), reverse=True) and scores[0] > scores[-1]
+    assert scores == sorted(expected[[0, 2, 3]].ravel(), reverse=True) and scores[0] > scores[-1]
     np.testing.assert_allclose([float(row[3]) for row in printed], scores, atol=1e-3)
     step = summary["runs"][17]["diverged_at_step"]
     assert 40 < step < 76 and "16 of 64 runs diverged" in out
@@ -191,3 +195,41 @@ print(jax.device_count("cpu"), jax.config.jax_compilation_cache_dir, os.getenv("
         [sys.executable, "-c", script], env=variables, capture_output=True, text=True
     )
     assert done.stdout == expected and "Warning: two lines\n" in done.stderr
+
+
+def test_a_damaged_compile_cache_heals_and_a_full_disk_is_one_line(tmp_path):
+    pytest.importorskip("resource")
+    script = """
+import pathlib, resource, sys, jax, numpy as np
+from purejaxrl.cli.launch import jax_started
+from purejaxrl.runs import checkpoints
+
+def compile_anew():
+    jax.clear_caches()
+    jax.jit(lambda x: x + 1)(np.ones(2))
+    print("compiled", file=sys.stderr)
+
+with jax_started(1, None, None, None, False):
+    compile_anew()
+    (entry,) = pathlib.Path("purejaxrl/jax").iterdir()
+    entry.write_bytes(entry.read_bytes()[:50])
+    compile_anew()
+    compile_anew()
+    noise = np.random.default_rng(0).random((40, 2**17), np.float32)
+    state = dict(zip(map(str, range(40)), map(jax.device_put, noise)))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    jax.jit(lambda x: jax.numpy.sort(x) @ x)(np.ones(9))
+    checkpoints.save(pathlib.Path("run"), checkpoints.Position(0, 0, [], 0, False), state)
+"""
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("JAX_")}
+    variables |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_PLATFORMS": "cpu"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=variables, capture_output=True, text=True
+    )
+    assert done.stderr.splitlines() == [
+        "compiled",
+        "Warning: A program in the compile cache was damaged, and is compiled again.",
+        "compiled",
+        "compiled",
+        "Error: Cannot write in run: File too large.",
+    ]

@@ -10,7 +10,7 @@ from PIL import Image
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.reports import comparison, page, plots, records
-from purejaxrl.reports.report import report
+from purejaxrl.reports.report import _table, report
 from tests.reports.made_up import write_run
 
 
@@ -77,6 +77,14 @@ def test_scores_are_normalised_per_task_and_a_diverged_run_is_lowest(entries):
     np.testing.assert_allclose(overall.scores["dqn"], [[0.3, 0.7], [1, 0]])
     assert (overall.diverged, overall.absent) == ({"dqn": 1}, ["ppo"])
     np.testing.assert_equal(on_a.scores, {"dqn": [[4, 8]], "ppo": [[11, 11]]})
+
+
+def test_a_method_whose_runs_all_diverged_has_no_score(entries):
+    lost = {"finals": [9, 9], "agent": "ppo", "diverged": {0: 2500, 1: 2500}}
+    found = entries({"finals": [4, 8]}, lost)
+    (only,) = comparison.comparisons(found)
+    assert list(only.scores) == ["dqn"]
+    assert [row.all_runs[:5] for row in _table(found)] == ["6.000", "all d"]
 
 
 def test_a_curve_is_the_interquartile_mean_of_the_seeds_left(entries):

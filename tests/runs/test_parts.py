@@ -3,6 +3,7 @@
 import io
 import math
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import purejaxrl as rl
-from purejaxrl.runs import cohorts, cores, logs
+from purejaxrl.runs import cohorts, cores, logs, progress, sources
 from purejaxrl.runs.driver import slice_length
+from purejaxrl.runs.job import make_job
 from purejaxrl.runs.progress import Progress
 
 
@@ -50,9 +52,9 @@ def test_progress_is_a_bar_only_on_a_terminal(monkeypatch):
     def shown(is_terminal):
         stream = type("Stream", (io.StringIO,), {"isatty": lambda _: is_terminal})()
         monkeypatch.setattr(sys, "stderr", stream)
-        with Progress(total=1000, done=200, shown=True) as progress:
-            progress.score(np.array([1.0, 3.0, np.nan]))
-            progress.add(steps=200, seconds=2.0)
+        with Progress(total=1000, done=200, shown=True) as bar:
+            bar.score(np.array([1.0, 3.0, np.nan]))
+            bar.add(steps=200, seconds=2.0)
         return stream.getvalue()
 
     monkeypatch.setenv("TERM", "xterm")
@@ -60,6 +62,42 @@ def test_progress_is_a_bar_only_on_a_terminal(monkeypatch):
     line = " 40%  100 steps/s  0:00:06 left  return 2  1 diverged"
     assert shown(False) == f"{line}\n"
     assert line in shown(True) and "\x1b" in shown(True)
+
+
+def test_the_time_left_counts_evaluating_and_the_programs_still_to_compile(monkeypatch, capsys):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    with Progress(total=1000, done=0, shown=True, programs=3) as bar:
+        with bar.compiling():
+            clock.now += 7
+        clock.now += 10  # Two seconds of training, and eight of evaluating and saving.
+        bar.add(steps=200, seconds=2.0)
+    assert "100 steps/s  0:00:54 left" in capsys.readouterr().err  # 4 × 10 s and 2 × 7 s.
+
+
+def test_an_edit_to_any_of_the_users_modules_is_named(tmp_path, monkeypatch, recwarn):
+    files = {
+        "own_env": "import own_physics\nfrom tests import tiny_envs\n"
+        "def make(): return tiny_envs.match_cue()\n",
+        "own_physics": "GRAVITY = 9.8\n",
+        "own_agent": "from purejaxrl.agents.dqn import Config, act, init, update\n",
+        "own_network": "import flax.linen as nn\nclass Net(nn.Module): pass\n",
+    }
+    for name, text in files.items():
+        (tmp_path / f"{name}.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    experiment = rl.preset(
+        "own_agent:", "own_env:make", settings={"agent.network": "own_network:Net"}
+    )
+    job = make_job(experiment, seeds=1, seed=0, sweep=None)
+    recorded = sources.checksums(job)
+    assert recorded.keys() == {*files, "tests.tiny_envs"}
+    for name, text in files.items():
+        (tmp_path / f"{name}.py").write_text(f"{text}MORE = 1\n")
+        with pytest.warns(UserWarning, match=rf"began: {name}\. "):
+            sources.warn_of_edits(job, recorded)
+        (tmp_path / f"{name}.py").write_bytes(text.replace("\n", "\r\n").encode())
+    assert sources.checksums(job) == recorded
 
 
 def test_cores_follow_the_affinity_and_the_container(monkeypatch, tmp_path):

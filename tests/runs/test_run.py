@@ -187,7 +187,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(unbroken, crashed, dam
 
 
 @pytest.mark.filterwarnings("ignore:The checkpoint")
-@pytest.mark.parametrize("lost", ["checkpoints", "metrics.csv"])
+@pytest.mark.parametrize("lost", ["checkpoints", "checkpoints/.journal"])
 def test_with_no_usable_checkpoint_the_run_starts_again(unbroken, crashed, lost):
     (crashed / lost).rename(crashed.parent / "elsewhere")
     assert resume(crashed)[0] == (0, STEPS[0])
@@ -217,7 +217,7 @@ def test_a_signal_stops_the_run_at_a_checkpoint(unbroken, crashed, number, stop)
 
 def test_a_write_that_orbax_cannot_finish_leaves_the_last_checkpoint(crashed, tmp_path):
     resource = pytest.importorskip("resource")
-    before = sorted((crashed / "checkpoints").iterdir())
+    before = sorted(crashed.glob("checkpoints/0*"))
     position = checkpoints.read_position(before[-1])
     state = {"buffer": jax.numpy.asarray(np.random.default_rng(0).random((2, 2**21), np.float32))}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -287,6 +287,86 @@ def test_a_full_disk_is_an_error_that_can_be_resumed_from(unbroken, crashed, mon
     assert not differences(crashed, unbroken[0].folder)
 
 
+@pytest.mark.parametrize("form", tiny_run.SAVED_FORMS)
+def test_rows_that_were_saved_again_cost_no_checkpoint(unbroken, crashed, form, recwarn):
+    path = crashed / "metrics.csv"
+    path.write_bytes(saved := tiny_run.SAVED_FORMS[form](path.read_text()).encode())
+    assert resume(crashed)[0] == (8, STEPS[3])
+    assert not differences(crashed, unbroken[0].folder)
+    kept = [copy.read_bytes() for copy in crashed.glob("metrics-edited-*.csv")]
+    assert kept == [saved] * (form == "spreadsheet")
+    assert sum("metrics.csv has changed" in str(w.message) for w in recwarn) == (form != "windows")
+
+
+def test_a_damaged_summary_is_rebuilt_from_the_policies(unbroken, tmp_path):
+    expected = unbroken[0]
+    out = shutil.copytree(expected.folder, tmp_path / "run")
+    whole = (out / "summary.json").read_text()
+    for policy in out.glob("policies/*"):
+        policy.rename(policy.with_suffix(".away"))
+    for damaged in (whole[:100], whole.replace('"ranking"', '"other"')):
+        (out / "summary.json").write_text(damaged)
+        with pytest.raises(rl.UsageError, match="cannot be rebuilt"):
+            resume(out)
+        assert (out / "summary.json").read_text() == damaged
+    for policy in out.glob("policies/*"):
+        policy.rename(policy.with_suffix(".npz"))
+    with pytest.warns(UserWarning, match="rebuilt by scoring the saved policies"):
+        assert resume(out) == []
+    assert not differences(out, expected.folder) and len(set(expected.final_returns)) > 1
+    result = rl.resume(out, progress=False)
+    assert result.summary["train_seconds"] is None and str(expected).startswith(str(result))
+
+
+def test_a_damaged_summary_is_rebuilt_from_a_checkpoint(unbroken, crashed):
+    (crashed / "summary.json").write_bytes(b"\xff\0")
+    with pytest.warns(UserWarning, match="summary.json is damaged. It is rebuilt from"):
+        assert resume(crashed)[0] == (8, STEPS[3])
+    assert not differences(crashed, unbroken[0].folder)
+
+
+def test_resume_warns_of_edited_code(crashed, tmp_path, monkeypatch):
+    edited = tmp_path / "tiny_envs.py"
+    edited.write_text((tiny_run.ROOT / "tests" / "tiny_envs.py").read_text() + "SPEED = 2\n")
+    monkeypatch.setattr(sys.modules["tests.tiny_envs"], "__file__", str(edited))
+    with pytest.warns(UserWarning, match=r"Edited since the run began: tests\.tiny_envs\. "):
+        assert resume(crashed)[0] == (8, STEPS[3])
+
+
+def test_the_work_for_each_run_does_not_grow_with_their_number(tmp_path, monkeypatch):
+    """Counts the bytes of all manifests and journal entries, and the cohorts that are looked up."""
+    work, commit, key = [], checkpoints._commit, cohorts.Programs.key
+
+    def counted_commit(partial, position, arrays):
+        commit(partial, position, arrays)
+        work[-1][0] += (max(partial.parent.iterdir()) / "manifest.json").stat().st_size
+        work[-1][1] = position.journal_bytes
+
+    def counted_key(self, cohort):
+        work[-1][2] += 1
+        return key(self, cohort)
+
+    monkeypatch.setattr(checkpoints, "_commit", counted_commit)
+    monkeypatch.setattr(cohorts.Programs, "key", counted_key)
+    for seeds in (16, 128):
+        work.append([0, 0, 0])
+        run(tmp_path / str(seeds), seeds=seeds)
+    assert np.all(np.divide(work[1], work[0]) < 1.15 * 8)
+
+
+def test_running_out_of_memory_names_the_largest_setting(monkeypatch):
+    def exhausted(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
+
+    monkeypatch.setattr(driver.Program, "start", exhausted)
+    with pytest.raises(rl.UsageError, match=r"ran out of memory\. Lower memory\.capacity"):
+        run(None)
+    experiment = tiny_run.experiment().with_settings({"evaluation.episodes": 5e8})
+    monkeypatch.setattr(cohorts, "room_per_device", lambda: 2**30)
+    with pytest.raises(rl.UsageError, match=r"Lower evaluation.episodes \(500,000,000\)\.$"):
+        rl.run(experiment)
+
+
 def test_a_finished_run_is_only_read(unbroken, capsys):
     result, _ = unbroken
     times = {path: path.stat().st_mtime_ns for path in result.folder.rglob("*")}
@@ -308,8 +388,8 @@ def test_what_cannot_be_resumed_is_refused_untouched(crashed):
     with pytest.raises(rl.UsageError, match="has changed since the run began"):
         resume(crashed)
     manifest = max((crashed / "checkpoints").iterdir()) / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
-    with pytest.raises(rl.UsageError, match=r"format 2.*Upgrade"):
+    manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 3'))
+    with pytest.raises(rl.UsageError, match=r"format 3.*Upgrade"):
         resume(crashed)
     assert (crashed / "metrics.csv").read_bytes() == rows
 
@@ -319,6 +399,9 @@ def test_what_cannot_be_resumed_is_refused_untouched(crashed):
     [
         ({"seeds": 0}, "at least 1"),
         ({"seeds": [1, 2]}, "whole number"),
+        ({"seeds": 10**6}, "seeds is 1,000,000, but a job holds at most 262,144"),
+        ({"sweep": {"memory.n_step": range(1, 10**12)}}, "sweep of memory.n_step has more"),
+        ({"sweep": dict.fromkeys("abcd", range(1000))}, "a, b, c, d has 1,000,000,000,000 points"),
         ({"seed": -1}, "between 0 and"),
         ({"seed": 2**32 - 1}, "between 0 and"),
         ({"checkpoint_seconds": float("nan")}, "0 or more"),

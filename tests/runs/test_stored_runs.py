@@ -44,6 +44,36 @@ def test_a_checkpoint_of_one_device_resumes_on_two(tmp_path):
     assert len(json.loads((folder / "summary.json").read_text())["final_returns"]) == SEEDS
 
 
+@pytest.mark.filterwarnings("ignore:The run began on")
+@pytest.mark.parametrize("form", tiny_run.SAVED_FORMS)
+def test_a_checkpoint_of_format_1_outlives_its_rows_being_saved_again(tmp_path, form, recwarn):
+    folder, rows = shutil.copytree(STORED / "checkpointed", tmp_path / "run"), []
+    path, before = folder / "metrics.csv", table(folder)
+    path.write_bytes(tiny_run.SAVED_FORMS[form](path.read_text()).encode())
+    options = {"progress": False, "checkpoint_seconds": 0, "callback": tiny_run.crash_at(0, 256)}
+    with tiny_run.reused_programs():
+        if form == "emptied":
+            with pytest.raises(rl.UsageError, match="no readable row for run 0 at step 76"):
+                rl.resume(folder, **options)
+            assert [path.name for path in folder.glob("checkpoints/*")] == ["000006"]
+            return
+        with pytest.raises(tiny_run.Crash):
+            rl.resume(folder, **options)
+        assert any("were saved with" in str(w.message) for w in recwarn) == (form == "spreadsheet")
+        assert not any("Edited" in str(w.message) for w in recwarn)
+        path.unlink()  # The new checkpoint has a copy of the earlier rows too.
+        options |= {"checkpoint_seconds": 60, "callback": rows.append}
+        rl.resume(folder, **options)
+    assert rows[0]["step"] == 256
+    old, new = (
+        np.sort(
+            x[(x["step"] < LAST_STEP) & np.isin(x["run"], before["run"])], order=["run", "step"]
+        )
+        for x in (before, table(folder))
+    )
+    np.testing.assert_allclose(new["loss"], old["loss"], rtol=1e-3 * (form == "spreadsheet"))
+
+
 def regenerate():
     rl.use_cpu_cores(1)
     for name, callback in {
@@ -57,7 +87,7 @@ def regenerate():
             rl.run(tiny_run.experiment(), seeds=SEEDS, out=folder, **options)
         for spare in (".lock", "curve.png"):
             (folder / spare).unlink(missing_ok=True)
-    shutil.rmtree(min((STORED / "checkpointed" / "checkpoints").iterdir()))
+    shutil.rmtree(min((STORED / "checkpointed" / "checkpoints").glob("0*")))
 
 
 if __name__ == "__main__":

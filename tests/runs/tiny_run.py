@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -78,6 +79,20 @@ def command(*arguments, devices, cache, **options):
         env=os.environ | variables | {"JAX_PLATFORMS": "cpu"},
         **options,
     )
+
+
+def as_a_spreadsheet_saves(text):
+    """Sorted by run, with semicolons, a byte order mark and numbers rounded to four digits."""
+    header, *rows = text.replace(",", ";").splitlines()
+    text = "\r\n".join([header, *sorted(rows, key=lambda row: int(row.partition(";")[0]))])
+    return "\ufeff" + re.sub(r"\d+\.\d+(e-?\d+)?", lambda x: f"{float(x[0]):.4G}", text)
+
+
+SAVED_FORMS = {
+    "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "spreadsheet": as_a_spreadsheet_saves,
+    "emptied": lambda text: "",
+}
 
 
 def table(folder):

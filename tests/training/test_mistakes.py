@@ -90,6 +90,45 @@ def test_a_setting_that_would_be_ignored_or_do_harm(agent, key, value):
         untuned(agent, env, {key: value}, demos=demos)
 
 
+@pytest.mark.parametrize(
+    ("agent", "options"),
+    [("dqn", RECURRENT), ("rainbow", {}), ("qr_dqn", {}), ("ppo", {}), ("td3", {})],
+)
+def test_a_huge_whole_number_is_refused_by_its_name(agent, options):
+    experiment = untuned(agent, envs.aim if agent == "td3" else envs.counter, options)
+    # These are upper bounds that a run need not reach, so any value is harmless.
+    unlimited = {"evaluation.count", "agent.n_step"}
+    for key, value in experiment.settings().items():
+        is_whole = type(value) in (int, list) or key in ("memory.capacity", "loop.warmup_steps")
+        if is_whole and key not in unlimited and not key.startswith("env."):
+            for huge in (1e15, 10**400):
+                with pytest.raises(rl.UsageError, match=key):
+                    experiment.with_settings({key: huge})
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"loop.num_envs": 1e9}, "loop.num_envs must be at most 536,870,912, not 1,000,000,000"),
+        ({"memory.batch_size": 1e9}, "memory.batch_size must be at most"),
+        ({"loop.num_envs": 1e6, "loop.rollout_steps": 1e6}, r"num_envs \(1,000,000\) × loop.roll"),
+        ({"loop.num_envs": 1e6, "loop.warmup_steps": 10}, r"loop.num_envs \(1,000,000\)"),
+        ({"loop.num_envs": 1e3, "memory.capacity": 100}, r"loop.num_envs \(1,000\)"),
+        ({"memory.n_step": 1e9}, r"memory.n_step \(1,000,000,000\)"),
+        ({"loop.updates": 1e9}, r"loop.updates \(1,000,000,000\)"),
+        ({"steps": 1e10, "evaluation.count": 1e9}, "evaluation.count must be at most"),
+    ],
+)
+def test_a_limit_names_the_setting_that_broke_it(settings, message):
+    with pytest.raises(rl.UsageError, match=message):
+        untuned("dqn", envs.counter, {"steps": 100_000} | settings)
+
+
+def test_large_values_that_cost_nothing_are_accepted():
+    settings = {"evaluation.count": 1e12, "agent.target_period": 2**31 - 1}
+    assert untuned("dqn", envs.counter, settings).evaluation.count == 10**12
+
+
 @pytest.mark.parametrize("agent", sorted(set(AGENTS) - {"a2c", "ppo", "sarsa", "dqn", "pqn"}))
 def test_other_agents_refuse_recurrence(agent):
     env = envs.aim if find_agent(agent).Config().traits.actions == "continuous" else envs.counter
