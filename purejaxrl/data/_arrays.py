@@ -17,7 +17,7 @@ from purejaxrl.core.transition import Transition
 from purejaxrl.data._assembly import CONTINUOUS, assemble
 from purejaxrl.data._dataset import Dataset
 from purejaxrl.data._options import Options
-from purejaxrl.data._spaces import EXACT_INTEGERS
+from purejaxrl.data._spaces import EXACT_INTEGERS, column_name, leaf_name
 from purejaxrl.data._table import BLOCK_CELLS, Block, Table, check_size, plain_name
 
 # The spellings of D4RL and Minari.
@@ -62,10 +62,10 @@ def from_transitions(transitions: Transition) -> Dataset:
     for name in ("observation", "next_observation"):
         # Here a list is a node of the pytree; in a mapping it would be a list of rows.
         arrays[name] = _named_leaves(arrays[name])
-    return from_mapping("The transitions", with_action_axis(arrays), Options())
+    return from_mapping("The transitions", _with_action_axis(arrays), Options())
 
 
-def with_action_axis(arrays: dict[str, PyTree]) -> dict[str, PyTree]:
+def _with_action_axis(arrays: dict[str, PyTree]) -> dict[str, PyTree]:
     """Give scalar float actions an axis, so that they are continuous even if they are whole."""
     action = np.asarray(arrays["action"])
     is_scalar = action.ndim == 1 and action.dtype.kind == "f"
@@ -124,8 +124,7 @@ def _flattened(name: str, tree: PyTree) -> list[tuple[str, np.ndarray]]:
             )
         flat = array.reshape(len(array), math.prod(array.shape[1:]))
         for index in range(flat.shape[1]):
-            key = stem if stem and array.ndim == 1 else f"{stem}.{index}".removeprefix(".")
-            columns.append((key, flat[:, index]))
+            columns.append((column_name(stem, array.shape[1:], index), flat[:, index]))
     if len({plain_name(key) for key, _ in columns}) < len(columns):
         return [(f"{key}.{index}", values) for index, (key, values) in enumerate(columns)]
     return columns
@@ -134,8 +133,7 @@ def _flattened(name: str, tree: PyTree) -> list[tuple[str, np.ndarray]]:
 def _named_leaves(tree: PyTree, is_leaf: Callable[..., bool] | None = None) -> dict[str, PyTree]:
     """Name the leaves by their paths. Unlike a dict, the result keeps its order as a pytree."""
     return OrderedDict(
-        (jax.tree_util.keystr(path, simple=True, separator="."), leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree, is_leaf)
+        (leaf_name(path), leaf) for path, leaf in jax.tree.leaves_with_path(tree, is_leaf)
     )
 
 

@@ -1,22 +1,23 @@
 """A local Minari dataset, read through Minari's own library."""
 
 import json
+import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree
-from purejaxrl.data._arrays import with_action_axis
-from purejaxrl.data._table import check_size
+from purejaxrl.data._options import Options
+from purejaxrl.data._table import DataWarning, check_size
 
 if TYPE_CHECKING:
     from minari import EpisodeData
 
 
-def minari_arrays(folder: Path) -> dict[str, PyTree]:
+def minari_arrays(folder: Path, options: Options) -> dict[str, PyTree]:
     """Return the episodes of the dataset in `folder` as a mapping of arrays."""
     data = folder / "data" if (folder / "data" / "metadata.json").is_file() else folder
     if not (data / "metadata.json").is_file():
@@ -33,30 +34,87 @@ def minari_arrays(folder: Path) -> dict[str, PyTree]:
         import minari
 
         dataset = minari.MinariDataset(data)
-        episodes = [_rows(episode) for episode in dataset.iterate_episodes() if len(episode)]
+        space = dataset.observation_space
+        _check_spaces(folder, space, dataset.action_space, options)
+        episodes = [_rows(each, space) for each in dataset.iterate_episodes() if len(each)]
         if not episodes:
             raise ValueError("it has no steps")
         arrays = jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
+        return arrays | {"action": _actions(folder, arrays["action"], dataset.action_space)}
     except UsageError:
         raise
     except ImportError as error:
         raise UsageError(
             f"Reading {folder} needs Minari ({error}). Run: pip install 'purejaxrl[minari]'"
         ) from None
-    except (ValueError, KeyError, TypeError, AssertionError) as error:
+    except (ValueError, KeyError, TypeError, AssertionError, NotImplementedError) as error:
         raise UsageError(
             f"{folder} cannot be read as a Minari dataset of arrays: {error}. Save it again."
         ) from None
-    if not isinstance(arrays["action"], np.ndarray):
-        raise UsageError(f"{folder} has nested actions. Only an index or one vector can be read.")
-    return with_action_axis(arrays)
 
 
-def _rows(episode: "EpisodeData") -> dict[str, PyTree]:
+def _check_spaces(folder: Path, observations: Any, actions: Any, options: Options) -> None:
+    from gymnasium import spaces
+
+    kind = type(actions).__name__
+    if isinstance(actions, spaces.Dict | spaces.Tuple | spaces.Text):
+        raise UsageError(f"{folder} has {kind} actions. Only an index or one array can be read.")
+    is_several = not isinstance(actions, spaces.Box) and np.prod(actions.shape) > 1
+    if is_several and options.action_kind != "continuous":
+        raise UsageError(
+            f"{folder} has {kind} actions, which no agent takes. To read them as amounts, pass "
+            "--action-kind continuous."
+        )
+    parts = jax.tree.leaves_with_path(_nested(observations))
+    texts = [jax.tree_util.keystr(path) for path, part in parts if isinstance(part, spaces.Text)]
+    if len(texts) == len(parts):
+        raise UsageError(f"{folder} has only Text observations. Encode them as numbers first.")
+    if texts:
+        names = ", ".join(f"observation{text}" for text in texts)
+        warnings.warn(f"{folder}: Text is left out: {names}.", DataWarning, stacklevel=2)
+
+
+def _nested(space: Any) -> PyTree:
+    """Return a pytree of spaces in the form in which Minari gives observations."""
+    parts = getattr(space, "spaces", None)
+    if isinstance(parts, dict):
+        return {key: _nested(part) for key, part in parts.items()}
+    return space if parts is None else tuple(map(_nested, parts))
+
+
+def _features(space: Any, values: Any) -> np.ndarray | None:
+    """Count an index from 0, as `make_env` does."""
+    from gymnasium import spaces
+
+    if isinstance(space, spaces.Text):
+        return None
+    return values - space.start if isinstance(space, spaces.Discrete) else values
+
+
+def _actions(folder: Path, action: np.ndarray, space: Any) -> np.ndarray:
+    """Return floats, [steps, dimensions], or indices from 0, [steps], as the space declares."""
+    from gymnasium import spaces
+
+    action = action.reshape(len(action), -1)
+    if isinstance(space, spaces.Box) or np.prod(space.shape) > 1:
+        return action.astype(np.float64)
+    start = np.asarray(getattr(space, "start", 0)).item()
+    count = 2 if isinstance(space, spaces.MultiBinary) else spaces.flatdim(space)
+    index = action.reshape(len(action)) - start
+    if (outside := (index < 0) | (index >= count) | (index % 1 != 0)).any():
+        raise UsageError(
+            f"{folder} holds the action {action[outside][0, 0]}, which is not in its declared "
+            f"space, {space}. Save it again with the right space."
+        )
+    return index.astype(np.int64)
+
+
+def _rows(episode: "EpisodeData", space: Any) -> dict[str, PyTree]:
+    observations = jax.tree.map(_features, _nested(space), episode.observations)
     return {
         "traj": np.full(len(episode), episode.id),
-        "observation": jax.tree.map(lambda x: x[:-1], episode.observations),
-        "next_observation": jax.tree.map(lambda x: x[1:], episode.observations),
+        "observation": jax.tree.map(lambda x: x[:-1], observations),
+        "next_observation": jax.tree.map(lambda x: x[1:], observations),
         "action": episode.actions,
         "reward": episode.rewards,
         "terminated": episode.terminations,

@@ -82,7 +82,7 @@ def read_with(source: Source, options: Options) -> Dataset:
 def _read_path(path: Path, options: Options) -> Dataset:
     if path.is_dir():
         _refuse_text_options(str(path), options)
-        return from_mapping(str(path), minari_arrays(path), options)
+        return from_mapping(str(path), minari_arrays(path, options), options)
     if path.is_fifo():
         # Reading takes several passes, which a pipe does not allow.
         with tempfile.TemporaryDirectory() as folder:

@@ -9,16 +9,42 @@ import numpy as np
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import ArraySpec, PyTree, Spec
+from purejaxrl.data._table import plain_name
 
 # Features are held as float32, which has every whole number up to here.
 EXACT_INTEGERS = 2**24
 _FIX = "Use data recorded in this environment, with the same options."
 
 
+def leaf_name(path: tuple) -> str:
+    """Name one array of an observation by its path."""
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def column_name(leaf: str, shape: tuple[int, ...], index: int) -> str:
+    """Name one element of an array of that `shape`."""
+    return leaf if leaf and not shape else f"{leaf}.{index}".removeprefix(".")
+
+
+def _in_order_of(
+    spec: Spec, flat: np.ndarray, names: tuple[str, ...]
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """A dict's columns are sorted by key, but an OrderedDict or a NamedTuple has its own order."""
+    wanted = tuple(
+        plain_name(column_name(leaf_name(path), array.shape, index))
+        for path, array in jax.tree.leaves_with_path(spec.observation)
+        for index in range(math.prod(array.shape))
+    )
+    if wanted == names or sorted(wanted) != sorted(names):
+        return flat, names
+    places = {name: place for place, name in enumerate(names)}
+    return flat[:, [places[name] for name in wanted]], wanted
+
+
 def fit_observations(
     spec: Spec, flat: np.ndarray, names: tuple[str, ...], where: Callable[[int], str], kind: str
 ) -> PyTree:
-    """Cut `flat` into the leaves of the observation, in `jax.tree` order and row-major."""
+    """Cut `flat` into the leaves of the observation, by name or else in `jax.tree` order."""
     arrays, structure = jax.tree.flatten(spec.observation)
     sizes = [math.prod(array.shape) for array in arrays]
     if sum(sizes) != flat.shape[1]:
@@ -27,6 +53,7 @@ def fit_observations(
             f"The data has {flat.shape[1]} features, but the environment's observation has "
             f"{sum(sizes)} (shape {shapes}). {_FIX}"
         )
+    flat, names = _in_order_of(spec, flat, names)
     leaves, start = [], 0
     for array, size in zip(arrays, sizes, strict=True):
         values = flat[:, start : start + size]

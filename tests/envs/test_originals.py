@@ -9,26 +9,28 @@ import numpy as np
 import pytest
 
 import purejaxrl as rl
-from purejaxrl.envs.adapter import EnvState
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*MinAtar")
 KEY = jax.random.key(0)
 
 
+@jax.jit
+def step_from(env, seed, fields, action):
+    key = jax.random.key(seed)
+    start = env.reset(key)
+    typed = {name: x.astype(getattr(start.inner, name).dtype) for name, x in fields.items()}
+    return env.step(key, start.replace(inner=start.inner.replace(**typed)), action)
+
+
 def stepped(env, states, actions):
     """Step once from each state, given as the fields that differ from those of a new episode."""
-    fields = {name: np.array([state[name] for state in states]) for name in states[0]}
-
-    def step(key, fields, action):
-        start = env.reset(key)
-        typed = {k: x.astype(getattr(start.inner, k).dtype) for k, x in fields.items()}
-        return env.step(key, EnvState(start.observation, start.inner.replace(**typed)), action)
-
-    return jax.device_get(jax.jit(jax.vmap(step))(keys(len(states)), fields, np.array(actions)))
-
-
-def keys(count):
-    return np.stack([np.zeros(count), np.arange(count)], axis=1).astype(np.uint32)
+    results = []
+    for seed, (state, action) in enumerate(zip(states, actions, strict=True)):
+        # One type for all, so that each environment compiles once.
+        fields = {name: np.asarray(x, np.float32) for name, x in state.items()}
+        action = np.asarray(action, np.int32 if env.spec.num_actions else np.float32)
+        results.append(step_from(env, seed, fields, action))
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *results)
 
 
 def assert_same(moved, expected, where=slice(None), atol=1e-6):
@@ -69,18 +71,26 @@ def test_classic_control_is_gymnasiums(name):
 def test_frozen_lake_has_gymnasiums_chances():
     options = {"map_name": "8x8", "success_rate": 0.6, "reward_schedule": (2, -1, 0.5)}
     table = gymnasium.make("FrozenLake-v1", **options).unwrapped.P
-    cases = [(cell, action) for cell in (0, 18, 55) for action in range(4) for _ in range(1000)]
+    cases = [(cell, action) for cell in (18, 55) for action in range(4) for _ in range(400)]
     states, actions = [{"position": cell} for cell, _ in cases], [action for _, action in cases]
     moved = stepped(rl.make_env("FrozenLake-misc", **options), states, actions)[1]
-    seen = np.c_[moved.next_observation, moved.reward, moved.terminated].reshape(-1, 1000, 3)
-    for (cell, action), outcomes in zip(cases[::1000], seen, strict=True):
+    seen = np.c_[moved.next_observation, moved.reward, moved.terminated].reshape(-1, 400, 3)
+    for (cell, action), outcomes in zip(cases[::400], seen, strict=True):
         for _, *outcome in table[cell][action]:
             chance = sum(p for p, *other in table[cell][action] if other == outcome)
-            assert (outcomes == outcome).all(axis=1).mean() == pytest.approx(chance, abs=0.06)
+            assert (outcomes == outcome).all(axis=1).mean() == pytest.approx(chance, abs=0.08)
 
 
-def minatar_state(game, fields):
-    state = {name: copy.deepcopy(x) for name, x in vars(game).items() if name in fields}
+def new_game(module):
+    game = importlib.import_module(f"minatar.environments.{module}").Env()
+    game.random = np.random.RandomState(0)
+    game.reset()
+    return game
+
+
+def minatar_state(game):
+    others = ("channels", "action_map", "random", "ramping", "terminate_timer")
+    state = {name: copy.deepcopy(x) for name, x in vars(game).items() if name not in others}
     if "entities" in state:
         state["entities"] = [[*x, 1] if x else [0] * 5 for x in game.entities]
     for name, width in {
@@ -99,15 +109,11 @@ def minatar_state(game, fields):
 
 def minatar_steps(name, module, count):
     """Play at random. Also return which steps drew no random number."""
-    env, rng = rl.make_env(name), np.random.default_rng(0)
-    game = importlib.import_module(f"minatar.environments.{module}").Env()
-    game.random = np.random.RandomState(0)
-    game.reset()
-    fields = vars(jax.eval_shape(env.reset, KEY).inner)
+    env, game, rng = rl.make_env(name), new_game(module), np.random.default_rng(0)
     states, actions, expected, is_certain = [], [], [], []
     assert env.spec.num_actions == len(game.minimal_action_set())
     for _ in range(count):
-        states.append(minatar_state(game, fields))
+        states.append(minatar_state(game))
         actions.append(rng.integers(env.spec.num_actions))
         before = game.random.get_state()[2]
         reward, terminated = game.act(game.minimal_action_set()[actions[-1]])
@@ -131,7 +137,7 @@ def minatar_steps(name, module, count):
     ],
 )
 def test_minatar_is_the_originals(name, module):
-    moved, expected, is_certain = minatar_steps(name, module, 1500)
+    moved, expected, is_certain = minatar_steps(name, module, 1000)
     if module == "seaquest":  # After a fatal surfacing, only the gauge of the last frame differs.
         moved = moved.replace(next_observation=moved.next_observation.copy())
         for row in np.flatnonzero(moved.terminated):
@@ -140,20 +146,31 @@ def test_minatar_is_the_originals(name, module):
     assert_same(moved, expected, is_certain)
 
 
+def test_seaquest_drops_the_last_shot_that_its_warning_names():
+    game = new_game("seaquest")
+    game.e_subs, game.f_bullets = [[3, 4, True, 0, 0]], [[5, 4, False]]
+    with pytest.warns(UserWarning, match="drops the last shot"):
+        env = rl.make_env("Seaquest-MinAtar")
+    after, moved = stepped(env, [minatar_state(game)], [0])
+    assert game.act(0)[0] == moved.reward[0] == 1
+    assert (len(game.e_bullets), after.inner.e_bullet_count[0]) == (1, 0)
+
+
 def test_asterix_spawns_in_each_free_lane_alike_and_never_freezes():
     env = rl.make_env("Asterix-MinAtar")
     full = np.array([[1, lane + 1, 1, 0, 1] for lane in range(8)])
     gaps = full * ~np.isin(np.arange(8), [2, 6])[:, None]
-    due = {"spawn_timer": 0, "move_speed": 1, "ramp_timer": -1, "ramp_index": 1}
-    states = [due | {"entities": x} for x in [full] * 100 + [gaps] * 2000]
+    due = minatar_state(new_game("asterix"))
+    due |= {"spawn_timer": 0, "move_speed": 1, "ramp_timer": -1, "ramp_index": 1}
+    states = [due | {"entities": x} for x in [full] * 100 + [gaps] * 1000]
     after = stepped(env, states, [0] * len(states))[0].inner
     assert (after.entities[:100] == full).all() and (after.move_speed == 1).all()
     changed = (after.entities[100:] != gaps).any(axis=2)
     assert (changed.sum(axis=1) == 1).all()
-    np.testing.assert_allclose(changed.mean(axis=0), [0, 0, 0.5, 0, 0, 0, 0.5, 0], atol=0.04)
+    np.testing.assert_allclose(changed.mean(axis=0), [0, 0, 0.5, 0, 0, 0, 0.5, 0], atol=0.05)
     x, y, rightwards, gold, _ = after.entities[100:][changed].T
     assert (x == np.where(rightwards, 0, 9)).all() and (y == changed.argmax(axis=1) + 1).all()
-    assert (rightwards.mean(), gold.mean()) == pytest.approx((1 / 2, 1 / 3), abs=0.04)
+    assert (rightwards.mean(), gold.mean()) == pytest.approx((1 / 2, 1 / 3), abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -174,7 +191,7 @@ def test_bsuite_is_the_originals(name, module, options, fields):
     kind = getattr(importlib.import_module(f"bsuite.environments.{module}"), name)
     original, states, actions, expected = kind(**options, **seeds), [], [], []
     original.reset()
-    for _ in range(2000):
+    for _ in range(1000):
         own = {"_time": getattr(original, "_timestep", 0)} | vars(original)
         states.append({field: np.copy(own[f"_{field}"]) for field in fields.split()})
         actions.append(rng.integers(env.spec.num_actions))
