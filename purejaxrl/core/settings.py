@@ -31,6 +31,7 @@ _COUNTS = frozenset(
 )
 """The names of those that are counted in 32 bits."""
 _LARGEST = dict.fromkeys(SIZES, LARGEST_SIZE) | dict.fromkeys(_COUNTS, LARGEST_COUNT)
+_LARGEST |= {"critics": 1024, "seed": 2**63 - 1}  # Each critic is traced on its own.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -40,6 +40,7 @@ class Header(TypedDict):
     num_actions: int | None
     action_low: list[float]
     action_high: list[float]
+    action_shape: NotRequired[list[int]]  # Only if it has several axes.
 
 
 def describe(actor: Actor, config: Any) -> Header:
@@ -58,6 +59,8 @@ def describe(actor: Actor, config: Any) -> Header:
     }
     if (in_full := observations.describe(spec.observation, in_full=True)) != header["observation"]:
         header["containers"] = in_full
+    if len(spec.action_shape) > 1:
+        header["action_shape"] = list(spec.action_shape)
     return header
 
 
@@ -147,7 +150,10 @@ def _rebuild_spec(header: Header, given: Spec | None) -> Spec:
         spec = Spec.discrete(observation, header["num_actions"])
     else:
         low, high = np.array(header["action_low"]), np.array(header["action_high"])
-        spec = Spec.continuous(observation, low, high)
+        # Version 0.1.0 stored every action flat, so there the task's own shape is taken.
+        fits = given is not None and not given.is_discrete and given.action_size == len(low)
+        shape = header.get("action_shape", given.action_shape if given and fits else low.shape)
+        spec = Spec.continuous(observation, low.reshape(shape), high.reshape(shape))
     if given is not None:
         check_fit(spec, given)
     return spec
@@ -174,4 +180,5 @@ def _observations(spec: Spec) -> str:
 def _actions(spec: Spec) -> str:
     if spec.num_actions:
         return f"0 to {spec.num_actions - 1}"
-    return f"from {list(spec.action_low)} to {list(spec.action_high)}"
+    shape = f" in the shape {spec.action_shape}" * (len(spec.action_shape) > 1)
+    return f"from {list(spec.action_low)} to {list(spec.action_high)}{shape}"

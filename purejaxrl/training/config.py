@@ -31,7 +31,8 @@ class MemoryConfig(Settings):
 
     capacity: int | None = setting(None, "Transitions kept. auto: the run, to 100,000.", low=1)
     batch_size: int = setting(64, "Transitions, or sequences, in an update.", low=1)
-    n_step: int = setting(1, "Steps in a return before it bootstraps.", low=1)
+    # Each step is traced on its own, so many more would never finish compiling.
+    n_step: int = setting(1, "Steps in a return before it bootstraps.", low=1, high=10_000)
     sequence_length: int = setting(16, "Steps in a replayed sequence, burn-in included.", low=1)
     combined: int = setting(0, "Newest transitions that are put in every batch.", low=0)
     prioritized: bool = setting(False, "Draw in proportion to TD errors.")

@@ -211,6 +211,18 @@ def test_a_mappings_parts_are_matched_by_key(trained_on, tmp_path):
         rl.Policy.load(tmp_path / "policy.npz", spec=other_order)
 
 
+def test_an_action_keeps_its_axes(tmp_path):
+    low = np.arange(6.0).reshape(2, 3)
+    spec = rl.Spec.continuous(SEEN[0], low, low + 1)
+    policy = reloaded(random_policy(ppo, spec), tmp_path)
+    assert policy.spec == spec and jax.eval_shape(policy, SEEN).shape == (32, 2, 3)
+    turned = rl.Spec.continuous(SEEN[0], low.reshape(3, 2), low.reshape(3, 2) + 1)
+    with pytest.raises(rl.UsageError, match=r"shape \(2, 3\).*shape \(3, 2\)"):
+        rl.Policy.load(tmp_path / "policy.npz", spec=turned)
+    rewrite(tmp_path / "policy.npz", lambda header, _: header.pop("action_shape"))  # As released.
+    assert rl.Policy.load(tmp_path / "policy.npz", spec=spec).spec == spec
+
+
 def test_a_named_tuple_loads_by_itself(tmp_path):
     plus, minus = np.ones(3, np.float32), -np.ones(3, np.float32)
     spec = rl.Spec.discrete(Pair(plus, {"inner": Pair(plus, plus)}), 2)
