@@ -242,10 +242,10 @@ def leading_shape(
 
 def is_bounded(spec: Spec) -> bool:
     """Tell whether every action bound is finite."""
-    return bool(np.all(_is_finite(spec.action_low + spec.action_high)))
+    return bool(np.all(_is_finite(np.array(spec.action_low + spec.action_high))))
 
 
-def _is_finite(bounds: ArrayLike) -> np.ndarray:
+def _is_finite(bounds: np.ndarray) -> np.ndarray:
     """Environments also write the largest float for "no bound"."""
     return np.abs(bounds) < np.float64(np.finfo(np.float32).max)
 

@@ -65,7 +65,7 @@ class Definition:
         """Count the indices in an observation from 0, wherever their spaces start."""
         leaves, structure = jax.tree.flatten(observation)
         pairs = zip(leaves, self.conversion.observation_starts, strict=True)
-        return structure.unflatten(leaf - start if start else leaf for leaf, start in pairs)
+        return jax.tree.unflatten(structure, [x - start if start else x for x, start in pairs])
 
     def call(self, method: Callable[..., Any], key: jax.Array, *arguments: Any) -> Any:
         """Call the environment's `reset` or `step`."""

@@ -63,7 +63,8 @@ def blamed_on(name: str, options: Mapping[str, Any]) -> Iterator[None]:
 
 
 def _is_library(file: str) -> bool:
-    folders = *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), Path(__file__).parents[1]
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    folders.append(str(Path(__file__).parents[1]))
     return any(Path(file).is_relative_to(folder) for folder in folders)
 
 
@@ -128,7 +129,7 @@ def check_step(name: str, definition: Definition, params: PyTree) -> None:
 
 def _check_alike(what: str, reset: PyTree, stepped: PyTree, method: str, *, is_cast: bool) -> None:
     """With `is_cast`, the types may differ as long as no fraction would be cut off."""
-    forms = jax.tree.structure(reset), jax.tree.structure(stepped)
+    forms: list[Any] = [jax.tree.structure(reset), jax.tree.structure(stepped)]
     if forms[0] != forms[1]:
         raise UsageError(
             f"{what} has the structure {forms[0]} after a reset, but {forms[1]} after {method}."

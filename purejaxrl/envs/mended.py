@@ -97,7 +97,7 @@ class MetaMaze(meta_maze.MetaMaze):
         super().__init__(maze_size, rf_size)
         centre = len(self.env_map) // 2
         row = centre if self.env_map[centre, centre] else centre - 1
-        self.center_position = jnp.array([row, centre], self.center_position.dtype)
+        self.center_position = jnp.array([row, centre], jnp.int32)
 
 
 class Pong(pong.Pong):

@@ -139,7 +139,7 @@ def random_key(name: str, value: Any) -> jax.Array | None:
     is_pair = isinstance(words, list | tuple) and len(words) == 2
     if not is_pair or not all(0 <= coerce(name, int, word) < 2**32 for word in words):
         raise UsageError(f"{name} must be a key, or a seed from 0 to 2³² − 1, not {value!r}.")
-    return jax.random.wrap_key_data(np.array(words, np.uint32), impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.asarray(np.array(words, np.uint32)), impl="threefry2x32")
 
 
 def room_cell(name: str, value: Any) -> list[int] | None:

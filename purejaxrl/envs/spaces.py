@@ -25,17 +25,18 @@ _BINARY_GRIDS = {
 def describe(name: str, env: Any, params: PyTree, observation: PyTree) -> tuple[Spec, Conversion]:
     """Return the spec, and how it relates to the declared spaces.
 
-    Shapes and types come from `observation`, since several of gymnax declare them wrongly.
+    Shapes and types come from `observation`, since several of gymnax's own are declared wrongly.
     """
     with jax.ensure_compile_time_eval():
         actions, space = _action_space(name, env, params), _observation_space(env, params)
     dtype = getattr(env, "observation_dtype", np.uint8 if name in _BINARY_GRIDS else None)
     leaves, structure = jax.tree.flatten_with_path(observation)
     parts = [_part(name, space, observation, path) for path, _ in leaves]
-    arrays = structure.unflatten(
+    described = [
         ArraySpec(x.shape, np.dtype(dtype or x.dtype), int(part.n) if _is_index(part) else None)
         for (_, x), part in zip(leaves, parts, strict=True)
-    )
+    ]
+    arrays = jax.tree.unflatten(structure, described)
     starts = tuple(map(_start, parts))
     if _is_index(actions):
         return Spec.discrete(arrays, actions.n), Conversion((), _start(actions), None, starts)
