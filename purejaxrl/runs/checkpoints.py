@@ -261,8 +261,8 @@ def _damage(path: Path) -> str | None:
         if _file_checksum(path / name) != expected:
             return f"{name} has changed"
     file, position = path.parent.parent / JOURNAL, manifest["position"]
-    length, expected = position.get("journal_bytes"), position.get("journal_checksum")
-    if length and not (file.is_file() and _file_checksum(file, length) == expected):
+    length, recorded = position.get("journal_bytes"), position.get("journal_checksum")
+    if length and not (file.is_file() and _file_checksum(file, length) == recorded):
         return f"{JOURNAL} has changed"
     return None
 
