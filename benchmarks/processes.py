@@ -8,14 +8,17 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from peers.measure import WAITING
+from peers.measure import WAITING, usable_cores
 
 Command = list[str]
 # No figure may profit from a program that an earlier one compiled.
 COLD = {name: value for name, value in os.environ.items() if "JAX_COMPILATION_CACHE" not in name}
+# Several scripts share one accelerator, so none may take most of its memory at the start.
+COLD["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 
 
 def script(name: str, *arguments: Any, python: str = sys.executable) -> Command:
@@ -44,6 +47,29 @@ def in_turns(commands: Mapping[str, Command]) -> Iterator[tuple[str, Any]]:
             if figures := next(steps):
                 del running[key]
                 yield key, figures
+
+
+def compiled_together(commands: Mapping[str, Command]) -> Iterator[tuple[str, Any]]:
+    """Let the scripts compile side by side, a core each, and then time each one alone.
+
+    One that fails, most likely for lack of memory, is reported and left out.
+    """
+
+    def until_its_turn(steps: Iterator[Any]) -> Iterator[Any]:
+        try:
+            next(steps)
+        except SystemExit as failure:
+            print(failure)
+        return steps
+
+    scripts = [_steps([*command, "--turns"]) for command in commands.values()]
+    with ThreadPoolExecutor(len(usable_cores())) as pool:
+        waiting = list(pool.map(until_its_turn, scripts))
+    for key, steps in zip(commands, waiting, strict=True):
+        try:
+            yield from ((key, figures) for figures in steps if figures)
+        except SystemExit as failure:
+            print(failure)
 
 
 def _steps(command: Command) -> Iterator[dict[str, Any] | None]:

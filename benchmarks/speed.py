@@ -4,7 +4,7 @@
     python benchmarks/speed.py [SECTION...] [--sb3-python PATH]
 
 Run nothing else meanwhile. Figures are kept for each device and version of jax, so a section can
-be measured again alone. On a GPU or TPU the `seeds` section is added.
+be measured again alone. On a GPU or TPU only the `seeds` section runs by default.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from typing import Any
 
 import published
 import speed_tables
-from processes import COLD, Command, device, in_turns, measured, script
+from processes import COLD, Command, compiled_together, device, in_turns, measured, script
 from speed_tables import CAPACITIES, CONV_WORKLOADS, MEMORIES, WORKLOADS
 
 Figures = Iterator[tuple[str, Any]]
@@ -159,13 +159,21 @@ def startup(args: argparse.Namespace) -> Figures:
 
 
 def seeds(args: argparse.Namespace) -> Figures:
-    """One side at a time, since both may not fit in the device's memory."""
-    for name, count in itertools.product(WORKLOADS, speed_tables.SEED_COUNTS):
-        yield f"{name}/ours-{count}", measured(ours("run", name, "--seeds", count))
-        try:
-            yield f"{name}/rejax-{count}", measured(rejax(name, "--seeds", count))
-        except SystemExit as failure:  # Most likely it ran out of memory.
-            print(failure)
+    """For an accelerator: `jit(vmap(train))` on both sides, from one seed to thousands."""
+    commands = {}
+    for name, count in itertools.product(speed_tables.SEED_WORKLOADS, speed_tables.SEED_COUNTS):
+        commands[f"{name}/train-{count}"] = ours("train", name, "--seeds", count)
+        # At this capacity, rejax's draws without replacement make one repeat long enough.
+        repeats = 1 if name == "dqn-100k" and count > 16 else 3
+        commands[f"{name}/rejax-{count}"] = rejax(name, "--seeds", count, "--repeats", repeats)
+    for name in speed_tables.SEED_WORKLOADS:
+        commands[f"{name}/program-256"] = ours("program", name, "--seeds", 256)
+    for name, settings in speed_tables.BREAKOUT.items():
+        flags = ("--seeds", speed_tables.BREAKOUT_SEEDS, "--repeats", 1)
+        commands[f"{name}/million"] = ours(
+            "train", name, *flags, settings=BARELY_EVALUATED | settings
+        )
+    return compiled_together(commands)
 
 
 SECTIONS = {
@@ -195,7 +203,7 @@ def main() -> None:
         if published.load(name).get("machine", {}).get("description", host) != host:
             published.forget(name)  # One table must not mix two machines.
         published.record(name, "machine", {"description": host, "flops": ceiling["flops"]})
-        for section in args.sections or [s for s in SECTIONS if s != "seeds" or not on_cpu]:
+        for section in args.sections or [s for s in SECTIONS if (s == "seeds") != on_cpu]:
             for key, figures in SECTIONS[section](args):
                 print(key, figures, flush=True)
                 published.record(name, key, figures)

@@ -20,6 +20,8 @@ from purejaxrl.runs import config_file
 from purejaxrl.runs.cohorts import Programs
 from purejaxrl.runs.cores import split_cpu
 from purejaxrl.runs.job import make_job
+from purejaxrl.runs.program import Program
+from purejaxrl.training.plan import make_plan
 
 
 def seconds(function: Callable[[], Any]) -> float:
@@ -65,6 +67,7 @@ def train(args: argparse.Namespace) -> dict[str, Any]:
     """Bare `rl.train` under `vmap`, with the seeds spread over the devices as `run` has them."""
     experiment = load(args)
     keys = jax.random.split(jax.random.key(0), args.seeds)
+    experiment = jax.device_put(experiment) if jax.device_count() == 1 else experiment
     spread = measure.over_seeds(
         lambda one, key: rl.train(one, key).returns, args.seeds, split=True, shared=1
     )
@@ -74,6 +77,20 @@ def train(args: argparse.Namespace) -> dict[str, Any]:
         "compile_seconds": compiling,
         "wall_seconds": statistics.median(walls),
     }
+
+
+def program(args: argparse.Namespace) -> dict[str, Any]:
+    """The programs of `run`, with all iterations in one call: the length is not known to XLA."""
+    experiment = load(args)
+    plan, made = make_plan(experiment), Program([experiment], args.seeds, jax.devices())
+    compiling, inputs = made.compile(), made.inputs([experiment] * args.seeds, range(args.seeds))
+    iterations = plan.iterations - plan.warmup_iterations
+    walls = [
+        seconds(lambda: made.advance(inputs, made.start(inputs), iterations))
+        for _ in measure.turns(args)
+    ]
+    rates = [args.seeds * plan.env_steps / wall for wall in walls]
+    return measure.rate_figures(rates) | {"compile_seconds": compiling}
 
 
 def compilation(args: argparse.Namespace) -> dict[str, Any]:
@@ -141,7 +158,7 @@ def matrix_rate(args: argparse.Namespace) -> dict[str, Any]:
 
 CASES = {
     case.__name__: case
-    for case in (run, run_with_flax_conv, train, compilation, prioritized, matrix_rate)
+    for case in (run, run_with_flax_conv, train, program, compilation, prioritized, matrix_rate)
 }
 
 

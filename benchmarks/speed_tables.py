@@ -13,7 +13,12 @@ CONV_WORKLOADS = ("dqn-breakout", "ppo-breakout")
 CAPACITIES = (10_000, 1_000_000)
 MEMORY_CAPACITIES = (10_000, 16_000_000)
 MEMORY_SEEDS = 2  # Few enough that all are in memory at once.
-SEED_COUNTS = (64, 256, 1024, 4096)
+SEED_WORKLOADS, SEED_COUNTS = ("dqn-100k", "sac", "ppo"), (1, 16, 256, 4096)
+BREAKOUT_SEEDS = 64
+BREAKOUT = {
+    "dqn-breakout": {"steps": 1_000_000, "memory.capacity": 100_000},
+    "ppo-breakout": {"steps": 1_000_000},
+}
 MEMORIES = {
     "uniform": {},
     "prioritized": {"memory.prioritized": True},
@@ -85,8 +90,13 @@ def _section(name: str, f: Figures) -> str:
         return [kind, *(ratio(*both) for both in keys)]
 
     def many_seeds(row: tuple[str, int]) -> list[Any]:
-        ours, theirs = (f"{row[0]}/{side}-{row[1]}" for side in ("ours", "rejax"))
-        return [f"`{row[0]}`", row[1], rate(ours), against(ours, theirs)]
+        ours, theirs, run = (f"{row[0]}/{side}-{row[1]}" for side in ("train", "rejax", "program"))
+        compiling = " / ".join(f"{f[k]['compile_seconds']:.0f}" for k in (ours, theirs) if k in f)
+        run = rate(run) if run in f else ""
+        return [f"`{row[0]}`", f"{row[1]:,}", rate(ours), against(ours, theirs), run, compiling]
+
+    def breakout(w: str) -> list[str]:
+        return [f"`{w}`", f"{BREAKOUT[w]['steps'] / f[f'{w}/million']['steps_per_second']:.2f}"]
 
     pairs = [(w, "flax", "`flax.linen.Conv`", "3×") for w in CONV_WORKLOADS]
     pairs.append(("prioritized", "flashbax", "flashbax", "2×"))
@@ -113,7 +123,12 @@ def _section(name: str, f: Figures) -> str:
             compilation,
             WORKLOADS,
         ),
-        _table("Work|Seeds|Steps/s|rejax", many_seeds, itertools.product(WORKLOADS, SEED_COUNTS)),
+        _table(
+            "Work|Seeds|Steps/s|rejax (our ratio)|`run`'s program|Compile s, ours / rejax",
+            many_seeds,
+            itertools.product(SEED_WORKLOADS, SEED_COUNTS),
+        ),
+        _table(f"A million steps, {BREAKOUT_SEEDS} seeds|Seconds an agent", breakout, BREAKOUT),
         _table("Also|Measured|Target", lambda row: row(f), (_memory, _overhead, _repeat, _help)),
     ]
     return "\n\n".join(filter(None, parts))

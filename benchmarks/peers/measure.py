@@ -84,13 +84,12 @@ def over_seeds(function: Callable, seeds: int, *, split: bool, shared: int = 0) 
     """Map `function` over seeds, and over devices too. Its first `shared` arguments are common."""
     import jax
 
-    if seeds == 1 and not shared:  # A batch axis of one hinders XLA.
-        return lambda *rows: jax.tree.map(
-            lambda x: jax.numpy.asarray(x)[None], function(*jax.tree.map(lambda x: x[0], rows))
-        )
-
     def mapped(*arguments: Any) -> Any:
-        return jax.vmap(functools.partial(function, *arguments[:shared]))(*arguments[shared:])
+        one, rows = functools.partial(function, *arguments[:shared]), arguments[shared:]
+        if seeds > 1:
+            return jax.vmap(one)(*rows)
+        result = one(*jax.tree.map(lambda x: x[0], rows))  # A batch axis of one hinders XLA.
+        return jax.tree.map(lambda x: jax.numpy.asarray(x)[None], result)
 
     def sharded(*arguments: Any) -> Any:
         mesh = jax.sharding.Mesh(jax.devices()[: math.gcd(seeds, jax.device_count())], ("seeds",))
@@ -99,7 +98,7 @@ def over_seeds(function: Callable, seeds: int, *, split: bool, shared: int = 0) 
         spread = jax.shard_map(mapped, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
         return spread(*arguments)
 
-    return sharded if split else mapped
+    return sharded if split and seeds > 1 else mapped
 
 
 def timed(function: Callable[[], Any]) -> tuple[Any, float]:
