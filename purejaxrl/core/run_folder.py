@@ -11,7 +11,9 @@ from typing import Any
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.files import check_format
 
-FORMAT = 1
+FORMAT = 2
+FORMAT_1_SPACES = "format_1_spaces"
+"""The option of `make_env` that reads an environment's spaces as runs of format 1 did."""
 CONFIG, METRICS, SUMMARY = "config.toml", "metrics.csv", "summary.json"
 CURVE, DEMOS = "curve.png", "demos.npz"
 CHECKPOINTS, POLICIES, TENSORBOARD = "checkpoints", "policies", "tensorboard"

@@ -14,6 +14,7 @@ from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree, Spec, clip_action
 from purejaxrl.core.transition import Transition
 from purejaxrl.core.trees import strongly_typed
+from purejaxrl.envs.derivatives import guarded
 
 
 class Simulator(Protocol):
@@ -152,8 +153,9 @@ class Env(struct.PyTreeNode):
             )
         if not self.spec.num_actions:
             action = clip_action(self.spec, action)
+        params = guarded(definition.inner, self.params)
         observation, inner, reward, terminated, truncated, info = definition.call(
-            definition.inner.step, key, state.inner, definition.as_declared(action), self.params
+            definition.inner.step, key, state.inner, definition.as_declared(action), params
         )
         transition = Transition(
             observation=state.observation,

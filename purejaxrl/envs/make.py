@@ -13,13 +13,16 @@ import numpy as np
 
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.imports import import_path, load_object, require_path
+from purejaxrl.core.run_folder import FORMAT_1_SPACES
+from purejaxrl.core.settings import coerce
 from purejaxrl.core.spec import PyTree
 from purejaxrl.envs import contract, playground
 from purejaxrl.envs.adapter import Definition, Env, Origin, Simulator, precision
 from purejaxrl.envs.catalog import CATALOG, MENDED
+from purejaxrl.envs.derivatives import with_derivatives
 from purejaxrl.envs.fingerprint import fingerprint
 from purejaxrl.envs.options import LIMIT, Entry, check_time_limit
-from purejaxrl.envs.spaces import describe
+from purejaxrl.envs.spaces import as_in_format_1, describe
 
 Factory = Callable[..., tuple[Simulator, PyTree]]
 EnvSource = str | Factory | tuple[Simulator, PyTree]
@@ -52,7 +55,8 @@ def make_env(id: EnvSource, /, **options: Any) -> Env:
 def _make(source: EnvSource, options: dict[str, Any], warned: tuple[str, ...]) -> Env:
     contract.check_gymnax()
     name, factory, arguments = _resolve(source)
-    entry = _entry(name)
+    entry, options = _entry(name), dict(options)
+    old_spaces = coerce(f"env.{FORMAT_1_SPACES}", bool, options.pop(FORMAT_1_SPACES, False))
     if entry.path:  # A configuration file can hold a key only as its words.
         options = {k: jax.random.key_data(x) if _is_key(x) else x for k, x in options.items()}
     with precision(entry.narrow), contract.blamed_on(name, options):
@@ -66,10 +70,14 @@ def _make(source: EnvSource, options: dict[str, Any], warned: tuple[str, ...]) -
                 given, rest = options, {}
             inner, params = _build(name, factory, given)
             params = _with_fields(entry, params, rest, arguments | given)
-            identity = fingerprint(inner)
+            identity, inner = fingerprint(inner), with_derivatives(inner)
         # Not in the context above, where tracing a reset would also run it.
         observation = contract.first_observation(name, inner, params)
         spec, conversion = describe(name, inner, params, observation)
+        if old_spaces:
+            declared = spec, conversion
+            spec, conversion = as_in_format_1(inner, params, *declared)
+            old_spaces = (spec, conversion) != declared
         if entry.wide_actions:
             conversion = conversion._replace(action_dtype=np.dtype(float))
         definition = Definition(inner, identity, spec, conversion, entry.narrow)
@@ -79,6 +87,13 @@ def _make(source: EnvSource, options: dict[str, Any], warned: tuple[str, ...]) -
             with jax.ensure_compile_time_eval():
                 contract.check_observation_dtype(name, definition, params)
     notes = (*entry.warnings(name, arguments | given | _fields(params), options), *_unmended(inner))
+    if old_spaces:
+        options[FORMAT_1_SPACES] = True
+        notes += (
+            f"The spaces of {name} are read as in a run folder of format 1, which ignored a "
+            "Discrete's start and misjudged which observations are indices. Start a new run, "
+            "without that config.toml, to have them honoured.",
+        )
     for note in notes:
         if note not in warned:
             warnings.warn(note, stacklevel=3)

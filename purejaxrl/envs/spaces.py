@@ -1,5 +1,6 @@
 """The `Spec` of a gymnax environment, from what it declares and what it really emits."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,6 +52,30 @@ def describe(name: str, env: Any, params: PyTree, observation: PyTree) -> tuple[
     return spec, Conversion(shape, 0, None if declared == np.float32 else declared, starts)
 
 
+def as_in_format_1(
+    env: Any, params: PyTree, spec: Spec, conversion: Conversion
+) -> tuple[Spec, Conversion]:
+    """Read the spaces as the runs in folders of format 1 did, whose networks depend on it.
+
+    They ignored every `start`, took `MultiBinary` for an index, and looked for indices only in
+    dicts, plain tuples and lists.
+    """
+
+    def arrays(node: PyTree, space: Any) -> PyTree:
+        parts = getattr(space, "spaces", None)
+        if parts is not None and isinstance(node, dict):
+            return type(node)((key, arrays(x, parts.get(key))) for key, x in node.items())
+        if parts is not None and type(node) in (tuple, list):
+            return type(node)(arrays(x, part) for x, part in zip(node, parts, strict=True))
+        categories = int(space.n) if hasattr(space, "n") else None
+        return jax.tree.map(lambda x: dataclasses.replace(x, categories=categories), node)
+
+    with jax.ensure_compile_time_eval():
+        described = jax.tree.leaves(arrays(spec.observation, _observation_space(env, params)))
+    unshifted = conversion._replace(action_start=0, observation_starts=(0,) * len(described))
+    return dataclasses.replace(spec, _arrays=tuple(described)), unshifted
+
+
 def _is_index(space: Any) -> bool:
     """`MultiBinary` has an `n` too, but unlike `Discrete` it has axes."""
     return hasattr(space, "n") and not getattr(space, "shape", ())
@@ -77,7 +102,7 @@ def _observation_space(env: Any, params: PyTree) -> Any:
     try:
         return env.observation_space(params)
     except (AttributeError, NotImplementedError):
-        return None  # It would only tell which observations are indices.
+        return None  # It is optional: without it, no observation is taken for an index.
 
 
 def _part(name: str, space: Any, node: PyTree, path: tuple) -> Any:

@@ -12,7 +12,14 @@ import tomli_w
 
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.imports import is_placeholder, named_in
-from purejaxrl.core.run_folder import DEMOS, FORMAT, Settings, check_size, read_config
+from purejaxrl.core.run_folder import (
+    DEMOS,
+    FORMAT,
+    FORMAT_1_SPACES,
+    Settings,
+    check_size,
+    read_config,
+)
 from purejaxrl.core.settings import AUTO, coerce
 from purejaxrl.experiments import presets
 from purejaxrl.experiments.experiment import Experiment
@@ -74,7 +81,7 @@ class Request:
 def read(path: Path) -> Request:
     """Read a run's `config.toml`, or one that someone wrote."""
     content = read_config(path)
-    content.pop("format", None)
+    version = content.pop("format", FORMAT)
     for name, value in content.items():
         if name in _TABLES and not isinstance(value, dict):
             example = {"agent": 'name = "dqn"', "env": 'id = "CartPole-v1"'}.get(name, "its keys")
@@ -93,6 +100,8 @@ def read(path: Path) -> Request:
         is_ours = table != "env" and (table != "agent" or values["agent.name"] in AGENTS)
         if name in _TOP_LEVEL and is_ours:
             raise UsageError(f"In {path}, {name} is under [{table}]. Put it above the first table.")
+    if version == 1 and (":" in values["env.id"] or is_placeholder(values["env.id"])):
+        values[f"env.{FORMAT_1_SPACES}"] = True
     if "demos" in values:
         demos = Path(coerce("demos", str, values["demos"])).expanduser()
         values["demos"] = str(path.parent / demos)

@@ -136,7 +136,7 @@ def test_a_setting_need_only_matter_at_one_grid_point(load):
         (f"{HEAD}gamma = 0.9\n[sweep]\n'agent.gamma' = [0.5]", "both swept and set"),
         (f"{HEAD}[sweep]\n'env.id' = ['a']", "cannot be swept"),
         (f"{HEAD}gamma = 0,9", "not valid TOML.*line 5"),
-        (f"format = 2\n{HEAD}", "Upgrade"),
+        (f"format = 3\n{HEAD}", "Upgrade"),
         (f"preset = 'no'\n{HEAD}", "true or false"),
         ('agent = "dqn"', "must be a table"),
         ("", "does not give agent.name"),

@@ -1,0 +1,59 @@
+"""A folder of format 1 keeps the reading of spaces that its networks were trained with."""
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import pytest
+from gymnax.environments import environment
+
+from purejaxrl.runs import config_file
+
+
+class Switches(environment.Environment):
+    def action_space(self, params):
+        return gymnasium.spaces.Discrete(3, start=-1)
+
+    def observation_space(self, params):
+        spaces = gymnasium.spaces
+        return spaces.Dict({"bits": spaces.MultiBinary(3), "floor": spaces.Discrete(4, start=1)})
+
+    def reset_env(self, key, params):
+        return {"bits": jnp.ones(3, jnp.int8), "floor": jnp.int32(2)}, environment.EnvState(0)
+
+    def step_env(self, key, state, action, params):
+        return self.reset_env(key, params)[0], state, 1.0 * action, jnp.bool_(False), {}
+
+
+def switches():
+    return Switches(), environment.EnvParams(5)
+
+
+def read(path, version, env=f"{__name__}:switches"):
+    path.write_text(f'format = {version}\n[agent]\nname = "dqn"\n[env]\nid = "{env}"\n')
+    return config_file.build_job(config_file.read(path))
+
+
+def reading(job):
+    env, key = job.points[0].env, jax.random.key(0)
+    step = env.step(key, env.reset(key), jnp.int32(0))[1]
+    return (
+        env.spec.observation["bits"].categories,
+        int(step.observation["floor"]),
+        float(step.reward),
+    )
+
+
+def test_the_old_reading_is_kept_warned_of_and_written_down(tmp_path):
+    path = tmp_path / "config.toml"
+    assert reading(read(path, 2)) == (None, 1, -1)
+    with pytest.warns(UserWarning, match="format 1"):
+        old = read(path, 1)
+        path.write_text(config_file.as_text(old))
+        again = config_file.build_job(config_file.read(path))
+    assert reading(old) == reading(again) == (3, 2, 0)
+
+
+@pytest.mark.filterwarnings("error:The spaces")
+def test_other_environments_are_not_affected(tmp_path):
+    job = read(tmp_path / "config.toml", 1, "tests.tiny_envs:match_cue")
+    assert "format_1" not in config_file.as_text(job)
