@@ -25,6 +25,7 @@ from purejaxrl.training import config
 RELEASED = Path(__file__).with_name("public_surface.txt").read_text("utf-8").splitlines()
 RELEASED_CHECKSUM = "2f7b1a05ae22c0ac"
 ADDED = Path(__file__).with_name("added_surface.txt")
+FLAX_FIELDS = ("parent", "name")
 MODULES = ["", ".buffers", ".data", ".deadend", ".envs.lifegate", ".parts"]
 MODULES += [f".agents.{name}" for name in agents.__all__]
 
@@ -48,9 +49,13 @@ def members(name, kind):
     yield name
     if issubclass(kind, Settings) or kind is purejaxrl.Torso:
         yield from settings(name, kind)
-        return
-    if dataclasses.is_dataclass(kind):
-        yield from (f"{name}.{f.name}" for f in dataclasses.fields(kind) if f.name[0] != "_")
+        if not name.startswith("rl.parts."):
+            return
+    elif dataclasses.is_dataclass(kind):
+        fields = [f.name for f in dataclasses.fields(kind) if f.name[0] != "_"]
+        yield from (f"{name}.{field}" for field in fields)
+        if name.startswith("rl.parts."):  # Agents build these by position.
+            yield from (f"{name}[{i}: {x}]" for i, x in enumerate(fields) if x not in FLAX_FIELDS)
     ours = [base for base in kind.__mro__ if base.__module__.startswith("purejaxrl")]
     for key in {key for base in ours for key in vars(base)}:
         value = inspect.getattr_static(kind, key)
@@ -93,7 +98,9 @@ def test_the_names_that_only_returned_values_carry():
     array = env.spec.observation
     assert (array.shape, array.dtype, bool(array.categories)) == ((4,), "float32", False)
     assert env.reset(jax.random.key(0)).observation.shape == (4,)
-    assert isinstance(agents.dqn.Config().traits, purejaxrl.Traits)
+    assert isinstance(
+        importlib.import_module("purejaxrl.agents.dqn").Config().traits, purejaxrl.Traits
+    )
 
 
 def new_requirements(lines):

@@ -7,8 +7,11 @@ The inverse model recovers a from φ(s) and φ(s′): cross-entropy, or squared 
 actions. Only its loss reaches the encoder φ.
 """
 
+import warnings
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from purejaxrl import Batch, Spec, Transition, parts
@@ -24,6 +27,18 @@ class Config(parts.LearningConfig):
     forward_weight: float = setting(0.2, "β, the forward model's share of the loss.", low=0, high=1)
     features: int = setting(32, "The length of φ.", low=1)
     normalize: bool = setting(True, "Divide L_forward by its running deviation before η.")
+
+    def check(self, prefix: str) -> None:
+        """Warn of a weight that the optimiser would undo."""
+        super().check(prefix)
+        beta, effective = self.forward_weight, np.float32([0, Config.forward_weight, 1])
+        if not isinstance(beta, jax.core.Tracer) and not np.isin(np.float32(beta), effective).all():
+            warnings.warn(
+                f"{prefix}forward_weight has almost no effect between 0 and 1: the two losses "
+                "share no parameters, so the optimiser divides their scales out. Change "
+                f"{prefix}scale or {prefix}learning_rate instead.",
+                stacklevel=1,
+            )
 
 
 class State(parts.State[Config]):
@@ -58,16 +73,19 @@ def init(key: Key, spec: Spec, config: Config | None = None) -> State:
 def _errors(params: Params, state: State, batch: Batch) -> tuple[jax.Array, jax.Array]:
     """Return L_inverse and L_forward for each transition."""
     spec, networks = state.spec, _networks(state.spec, state.config)
-    now = networks["encoder"](params["encoder"], batch.observation)
-    later = networks["encoder"](params["encoder"], batch.next_observation)
-    inferred = networks["inverse"](params["inverse"], jnp.concatenate([now, later], axis=-1))
+
+    def encode(params: Params) -> list[jax.Array]:
+        both = batch.observation, batch.next_observation
+        return [networks["encoder"](params["encoder"], observation) for observation in both]
+
+    inferred = networks["inverse"](params["inverse"], jnp.concatenate(encode(params), axis=-1))
     if spec.is_discrete:
         action = jax.nn.one_hot(batch.action, spec.action_size, dtype=jnp.float32)
         inverse = optax.softmax_cross_entropy(inferred, action)
     else:
         action = spec.normalize_action(batch.action)
         inverse = jnp.sum((inferred - action) ** 2, axis=-1)
-    now, later = jax.lax.stop_gradient((now, later))
+    now, later = encode(state.params)  # Constants: the forward loss must not move the encoder.
     predicted = networks["forward"](params["forward"], jnp.concatenate([now, action], axis=-1))
     return inverse, 0.5 * jnp.sum((predicted - later) ** 2, axis=-1)
 
@@ -94,7 +112,7 @@ def intrinsic_reward(state: State, transitions: Transition) -> tuple[State, jax.
     if state.config.normalize:
         state = state.replace(surprise=state.surprise.update(surprise))
         surprise /= state.surprise.scale
-    return state, state.config.scale * surprise
+    return state, (state.config.scale * surprise).astype(jnp.float32)
 
 
 def _loss(params: Params, state: State, batch: Batch) -> tuple[jax.Array, Metrics]:

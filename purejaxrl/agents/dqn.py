@@ -113,16 +113,16 @@ def _sequence_loss(params: Params, state: State[Config], steps: Batch) -> tuple[
     burn_in = jax.tree.map(lambda x: x[: config.burn_in], steps)
     batch = jax.tree.map(lambda x: x[config.burn_in :], steps)
 
-    def unroll(params: Params) -> tuple[jax.Array, jax.Array]:
+    def unroll(params: Params, constant: Params) -> tuple[jax.Array, jax.Array]:
         carry = config.first_carry(steps)
         if config.burn_in:
-            _, carries = network.unroll(params, burn_in.observation, carry, burn_in.done)
-            carry = jax.lax.stop_gradient(jnp.where(burn_in.done[-1, :, None], 0.0, carries[-1]))
+            _, carries = network.unroll(constant, burn_in.observation, carry, burn_in.done)
+            carry = jnp.where(burn_in.done[-1, :, None], 0.0, carries[-1])
         values, carries = network.unroll(params, batch.observation, carry, batch.done)
         return values, network.step(params, batch.next_observation, carries)[0]
 
-    values, online_values = unroll(params)
-    _, target_values = unroll(state.target_params)
+    values, online_values = unroll(params, state.params)  # The burn-in is not learned from.
+    _, target_values = unroll(state.target_params, state.target_params)
     next_value = parts.greedy_value(target_values, online_values, double=config.double)
     ahead = batch.lookahead(config.gamma)
     # A window of k steps from t bootstraps from the next observation of step t + k − 1.

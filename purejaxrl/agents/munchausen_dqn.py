@@ -22,7 +22,7 @@ class Config(parts.QConfig):
     temperature: float = setting(0.03, "τ, of the softmax policy.", above=0)
     munchausen_scale: float = setting(0.9, "α. At 0 this is soft DQN.", low=0, high=1)
     munchausen_floor: float = setting(-1.0, "l₀, the clip on τ ln π.", high=0, infinite=True)
-    reg_weight: float = setting(0.0, "Adds this times Q(s, a) to the loss.", low=0)
+    reg_weight: float = setting(0.0, "Adds this times Q(s, a) to the loss δ²/2.", low=0)
     loss: str = setting("squared", "The loss on a TD error.", choices=("squared", "huber"))
 
     traits = Traits(actions="discrete", n_step=True, priorities=True)

@@ -149,7 +149,9 @@ def estimate_advantages(
     )
     advantage = target - value
     if config.normalize_advantages and advantage.size > 1:
-        advantage = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
+        # The root of exactly 0 would have no derivative.
+        deviation = jnp.sqrt(advantage.var() + jnp.finfo(jnp.float32).tiny)
+        advantage = (advantage - advantage.mean()) / (deviation + 1e-8)
     return target, advantage
 
 

@@ -67,7 +67,11 @@ def _critics(spec: Spec, config: Config) -> parts.Critics:
 
 
 def create_state(
-    key: Key, spec: Spec, config: TemperatureConfig, critics: object, actor: object = None
+    key: Key,
+    spec: Spec,
+    config: TemperatureConfig,
+    critics: parts.Critics | list[parts.Network],
+    actor: parts.Network | None = None,
 ) -> State:
     """Create the state of any kind of SAC.
 

@@ -78,8 +78,9 @@ def _loss(
     config, network = state.config, parts.q_network(state.spec, state.config)
     batch, taken = split_next_actions(steps)
     carry = config.first_carry(batch)
-    values, carries = network.unroll(params, batch.observation, carry, batch.done)
-    next_values, _ = network.step(params, batch.next_observation, carries)
+    values, _ = network.unroll(params, batch.observation, carry, batch.done)
+    _, carries = network.unroll(state.params, batch.observation, carry, batch.done)
+    next_values, _ = network.step(state.params, batch.next_observation, carries)
     next_action = jnp.where(batch.done, parts.epsilon_greedy(state, next_values, key), taken)
     step, next_value = batch.one_step(config.gamma), parts.gather(next_values, next_action)
     target = parts.lambda_returns(

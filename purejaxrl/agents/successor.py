@@ -7,8 +7,11 @@ Under replay a′ is greedy and ψ has a target network; `on_policy` takes a′ 
 Unlike the paper's, ψ has a torso of its own and does not read φ, which keeps moving.
 """
 
+import warnings
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from purejaxrl import Batch, Spec, Traits, Transition, UsageError, parts
 from purejaxrl.agents.sarsa import split_next_actions
@@ -32,6 +35,18 @@ class Config(parts.EpsilonGreedyConfig):
     target_rate: float = setting(
         1.0, "How far it moves.", above=0, high=1, needs=("on_policy", False)
     )
+
+    def check(self, prefix: str) -> None:
+        """Warn of a weight that the optimiser would undo."""
+        super().check(prefix)
+        weight = self.reward_weight
+        known = not isinstance(weight, jax.core.Tracer)
+        if known and not self.learn_features and not np.isin(weight, [0, 1]).all():
+            warnings.warn(
+                f"{prefix}reward_weight has almost no effect without {prefix}learn_features: w "
+                "then has a loss of its own, whose scale the optimiser divides out.",
+                stacklevel=1,
+            )
 
     @property
     def traits(self) -> Traits:
@@ -136,7 +151,8 @@ def _loss(
     next_successors = _apply("successors", target_params, state, batch.next_observation)
     next_successors = parts.gather(next_successors, next_action)
     discount = jnp.broadcast_to(batch.one_step(config.gamma).discount[:, None], features.shape)
-    target = parts.bootstrap(jax.lax.stop_gradient(features), discount, next_successors)
+    constant_features = _features(state.params, state, batch.next_observation)
+    target = parts.bootstrap(constant_features, discount, next_successors)
     successors = parts.gather(_apply("successors", params, state, batch.observation), batch.action)
     weights = _weights(params, state, batch.observation)
     errors = jnp.mean((target - successors) ** 2, axis=-1)

@@ -115,7 +115,8 @@ class PrioritizedReplay(struct.PyTreeNode):
         """
         replay, draws = self._replay, self._replay._draws(batch_size)
         position = (jnp.arange(draws) + jax.random.uniform(key, (draws,), jnp.float32)) / draws
-        slots, mass = self._tree.find(position * self._tree.total)
+        # Unless this read is ordered before the next write, a GPU copies the tree to keep it.
+        slots, mass = jax.lax.optimization_barrier(self._tree.find(position * self._tree.total))
         weight = (mass.min() / mass) ** importance_exponent
         weight = jnp.concatenate([jnp.ones(batch_size - draws, jnp.float32), weight])
         slots = replay._with_newest(slots)
@@ -138,7 +139,7 @@ class PrioritizedReplay(struct.PyTreeNode):
         if error.shape != slots.shape:
             raise UsageError(f"priority has shape {error.shape}, but slots has {slots.shape}.")
         floor = jnp.where(slots < layout.protected, settings.demo_bonus, settings.priority_epsilon)
-        mass = (error + floor) ** settings.priority_exponent
+        mass = ((error + floor) ** settings.priority_exponent).astype(jnp.float32)
         # One NaN would spread to the root and spoil every later draw.
         mass = jnp.where(jnp.isfinite(mass), mass, self._highest)
         highest = jnp.maximum(self._highest, mass.max())

@@ -13,6 +13,9 @@ from purejaxrl.core.spec import PyTree
 from purejaxrl.networks import cpu
 
 _MOST_PACKED_WORDS = 32
+# An integer's bits are stored plus those of 1.5·2²³. Any within ±4 million is then an ordinary
+# float, where its own bits would be a denormal or a NaN, which some devices do not preserve.
+_INTEGER_OFFSET = np.uint32(0x4B400000)
 
 
 class _Column(NamedTuple):
@@ -32,7 +35,10 @@ class _Column(NamedTuple):
 
 class Table(struct.PyTreeNode):
     """Small leaves share one array of 32-bit words, so that reading a row costs one cache miss
-    and not one per leaf. Every other leaf has an array of its own, in its own dtype."""
+    and not one per leaf. Every other leaf has an array of its own, in its own dtype.
+
+    The words are float32, so that derivatives pass through the table.
+    """
 
     arrays: tuple[jax.Array, ...]
     columns: tuple[_Column, ...] = struct.field(pytree_node=False)
@@ -46,7 +52,8 @@ class Table(struct.PyTreeNode):
             _Column(jax.tree_util.keystr(path), tuple(leaf.shape), np.dtype(leaf.dtype))
             for path, leaf in leaves
         )
-        words = jnp.zeros((rows, sum(c.size for c in columns if c.is_packed)), jnp.uint32)
+        blank = _offsets(columns).view(np.float32)
+        words = jnp.broadcast_to(blank, (rows, len(blank)))
         own = [jnp.zeros((rows, c.size), c.dtype) for c in columns if not c.is_packed]
         return cls((words, *own), columns, structure)
 
@@ -98,6 +105,10 @@ class Table(struct.PyTreeNode):
             leaves.append(leaf.reshape((*slots.shape, *column.shape)))
         return jax.tree.unflatten(self.structure, leaves)
 
+    def from_raw_bits(self, bits: jax.Array) -> jax.Array:
+        """Return the words for `bits`, [..., words], which hold each value's own 32 bits."""
+        return (bits + _offsets(self.columns)).view(np.float32)
+
     def _pack(self, rows: PyTree) -> list[jax.Array]:
         count = math.prod(self.leading_shape(rows))
         packed, own = [], []
@@ -110,11 +121,19 @@ class Table(struct.PyTreeNode):
         return [jnp.concatenate(packed, axis=1), *own]
 
 
+def _offsets(columns: tuple[_Column, ...]) -> np.ndarray:
+    """Return what is added to the bits of each word of a row."""
+    is_float = [c.dtype == np.float32 for c in columns if c.is_packed for _ in range(c.size)]
+    return np.where(is_float, np.uint32(0), _INTEGER_OFFSET)
+
+
 def _to_words(values: jax.Array) -> jax.Array:
-    if values.dtype == bool:
-        return values.astype(jnp.uint32)
-    return jax.lax.bitcast_convert_type(values, jnp.uint32)
+    if values.dtype == jnp.float32:
+        return values
+    return (values.astype(jnp.uint32) + _INTEGER_OFFSET).view(jnp.float32)
 
 
 def _from_words(words: jax.Array, dtype: np.dtype) -> jax.Array:
-    return words != 0 if np.issubdtype(dtype, bool) else jax.lax.bitcast_convert_type(words, dtype)
+    if dtype == jnp.float32:
+        return words
+    return (words.view(jnp.uint32) - _INTEGER_OFFSET).astype(dtype)

@@ -1,7 +1,6 @@
 """The `purejaxrl` command. Commands import JAX inside their bodies, so that help is instant."""
 
 import errno
-import os
 import sys
 
 import click
@@ -21,7 +20,6 @@ from purejaxrl.core.errors import UsageError, is_out_of_memory
 @click.version_option(package_name="purejaxrl")
 def cli() -> None:
     """Reinforcement learning in JAX: many seeds in one compiled program."""
-    sys.path.append(os.getcwd())  # A user's module may import its neighbours at any later time.
 
 
 for command in (train, resume, evaluate, listing, report, data, collect, deadend):

@@ -74,7 +74,10 @@ def load_object(path: str, role: Role = ENVIRONMENT) -> Any:
 
 
 def load_module(path: str, role: Role) -> ModuleType:
-    """Import the module of a path, looking in the current folder too. `sys.path` is restored."""
+    """Import the module of a path, looking in the current folder too.
+
+    That folder stays on `sys.path` only if the module is there, for it to import its neighbours.
+    """
     name = path.partition(":")[0]
     if not all(part.isidentifier() for part in name.split(".")):
         raise _not_a_path(path)
@@ -86,7 +89,10 @@ def load_module(path: str, role: Role) -> ModuleType:
     try:
         if source := _source_of(path):
             _check_module(source, path, role, name)
-        return importlib.import_module(name)
+        module = importlib.import_module(name)
+        top = Path(folder, name.partition(".")[0])
+        is_added &= not (top.is_dir() or top.with_suffix(".py").is_file())
+        return module
     except ModuleNotFoundError as error:
         raise UsageError(
             f"Cannot import {name!r}: {error}. Run from the folder that holds it, or install it."

@@ -22,7 +22,7 @@ class Moments(struct.PyTreeNode):
         zeros = jnp.zeros(shape, jnp.float32)
         return cls(zeros, zeros + 1, jnp.zeros((), jnp.int32))
 
-    def update(self, values: jax.Array, worth: int = 1) -> "Moments":
+    def update(self, values: jax.Array, weight: int = 1) -> "Moments":
         """Merge one batch of samples.
 
         It counts batches, since a float32 count of samples would stop rising, and works from
@@ -30,7 +30,7 @@ class Moments(struct.PyTreeNode):
 
         Args:
             values: [*batch, *shape].
-            worth: How many batches this one counts as.
+            weight: How many batches this one counts as.
 
         Returns:
             The moments of everything seen, this batch included.
@@ -39,10 +39,10 @@ class Moments(struct.PyTreeNode):
         values = values.astype(jnp.float32).reshape(rows, *self.mean.shape)
         offsets = values - values[:1]
         shift = values[0] - self.mean + offsets.mean(axis=0)
-        share = worth / (self.batches + worth).astype(jnp.float32)
+        share = weight / (self.batches + weight).astype(jnp.float32)
         pooled = (1 - share) * self.variance + share * offsets.var(axis=0)
         variance = pooled + share * (1 - share) * shift**2
-        return Moments(self.mean + share * shift, variance, self.batches + worth)
+        return Moments(self.mean + share * shift, variance, self.batches + weight)
 
     @property
     def deviation(self) -> jax.Array:

@@ -83,6 +83,9 @@ class Settings:
             raise unknown_name("setting", name, declared_settings(cls))
         return super().__new__(cls)
 
+    def check(self, prefix: str) -> None:
+        """Refuse settings that are wrong only together. An override calls `super().check` too."""
+
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some settings changed."""
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
@@ -107,6 +110,11 @@ def _declared_settings(cls: type) -> dict[str, tuple[Any, Rule]]:
     # Flax adds these two fields to every module.
     names = [f.name for f in dataclasses.fields(cls) if f.name not in ("parent", "name")]
     return {name: (hints[name], rules.get(name, Rule())) for name in names}
+
+
+def values_of(group: object) -> dict[str, Any]:
+    """Return a group's settings by name. Unlike `vars`, it takes a dataclass with slots too."""
+    return {name: getattr(group, name) for name in declared_settings(type(group))}
 
 
 def inactive_settings(group: object, prefix: str = "") -> dict[str, str]:

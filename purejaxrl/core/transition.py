@@ -120,7 +120,7 @@ def as_batch(transitions: Transition) -> Batch:
     """Return `transitions` as a `Batch` of the same arrays."""
     if isinstance(transitions, Batch):
         return transitions
-    return Batch(*(vars(transitions)[field.name] for field in dataclasses.fields(Transition)))
+    return Batch(*(getattr(transitions, field.name) for field in dataclasses.fields(Transition)))
 
 
 def checked_batch(spec: Spec, transitions: Transition, *, over_time: bool = False) -> Batch:
@@ -187,7 +187,7 @@ def checked_rollout(spec: Spec, transitions: Transition) -> Batch:
 
 def _shapes(spec: Spec, batch: Batch) -> dict[str, tuple[int, ...]]:
     """The shape of each array by its field's name; for observations, the leading axes."""
-    fields = {field.name: vars(batch)[field.name] for field in dataclasses.fields(Batch)}
+    fields = {field.name: getattr(batch, field.name) for field in dataclasses.fields(Batch)}
     if batch.n_step is not None:
         fields |= {f"n_step.{name}": value for name, value in vars(batch.n_step).items()}
     return {

@@ -26,7 +26,7 @@ _MOST_EVALUATIONS = 10**7
 
 def groups(experiment: TrainingConfig) -> Iterator[tuple[str, object]]:
     """Yield each group of settings that the experiment has, with its name."""
-    return ((name, group) for name in GROUPS if (group := vars(experiment)[name]) is not None)
+    return ((name, group) for name in GROUPS if (group := getattr(experiment, name)) is not None)
 
 
 def owner(experiment: TrainingConfig, key: str) -> tuple[object, str]:
@@ -60,7 +60,7 @@ def unavailable_settings(experiment: TrainingConfig) -> dict[str, str]:
             reasons["memory.n_step"] += "; set agent.n_step"
     if not has_image(experiment.env.spec):
         for prefix, group in groups(experiment):
-            if isinstance(vars(group).get("network"), Torso):
+            if isinstance(getattr(group, "network", None), Torso):
                 reasons[f"{prefix}.network.channels"] = "the observation holds no image"
     return {key: f"here: {reason}" for key, reason in reasons.items()}
 
@@ -120,7 +120,7 @@ def _iteration(experiment: TrainingConfig) -> str:
 
 
 def _check_budget(experiment: TrainingConfig, plan: Plan) -> None:
-    warmup, agent = experiment.loop.warmup_steps, vars(experiment.agent)
+    warmup, agent = experiment.loop.warmup_steps, experiment.agent
     if warmup is not None and plan.warmup_iterations * plan.steps_per_iteration >= experiment.steps:
         if warmup < experiment.steps:
             raise UsageError(
@@ -137,7 +137,7 @@ def _check_budget(experiment: TrainingConfig, plan: Plan) -> None:
             f"loop.warmup_steps must be at least {least * plan.steps_per_iteration}, "
             "to fill the first sequences. Raise it, or lower memory.sequence_length."
         )
-    gradient_steps = plan.updates * agent.get("epochs", 1) * agent.get("minibatches", 1)
+    gradient_steps = plan.updates * getattr(agent, "epochs", 1) * getattr(agent, "minibatches", 1)
     if (count := max(plan.iterations, gradient_steps)) > LARGEST_COUNT:
         factors = {f"agent.{name}": agent.get(name, 1) for name in ("epochs", "minibatches")}
         factors["loop.updates"] = 1 if experiment._traits.on_policy else experiment.loop.updates

@@ -126,7 +126,7 @@ def _sections(agent: str) -> dict[str, dict[str, Any]]:
 
 def _tuned(asked: Experiment) -> dict[str, Any]:
     spec, env = asked.env.spec, asked.env._origin.id
-    on_policy, recurrent = asked._traits.on_policy, vars(asked.agent).get("recurrent", False)
+    on_policy, recurrent = asked._traits.on_policy, getattr(asked.agent, "recurrent", False)
     sections = _sections(agent_name(asked._module))
     # An environment's section is tuned for the agent's usual kind of memory.
     usual = on_policy == asked._module.Config().traits.on_policy

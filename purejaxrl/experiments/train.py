@@ -1,9 +1,12 @@
 """A whole training run as one pure function."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
+from jax.custom_derivatives import SymbolicZero
 
 from purejaxrl.core.agent import ConfigLike, Metrics
 from purejaxrl.core.spec import PyTree
@@ -23,6 +26,9 @@ class Result(struct.PyTreeNode):
         metrics: [evaluations] each: `train_return` and the agent's, averaged in between.
         diverged_at_step: The environment step at which a loss stopped being finite, or NaN.
         steps: The environment steps taken at each evaluation.
+
+    Under `jax_debug_nans` a healthy run may return no NaN. There `diverged_at_step` is inf if it
+    never diverged, and `train_return` is −inf where no episode ended.
     """
 
     returns: jax.Array
@@ -61,26 +67,60 @@ def train(experiment: Experiment, key: jax.Array) -> Result:
         The learning curve, the final score and the agent's final state.
     """
     check_experiment(experiment)
-    return _train(experiment, key)
+    return _train(experiment, key, bool(jax.debug_nans.value))
 
 
-@jax.jit
-def _train(experiment: Experiment, key: jax.Array) -> Result:
+@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _train(experiment: Experiment, key: jax.Array, without_nans: bool) -> Result:
+    return _whole_run(experiment, key, without_nans, differentiable=False)
+
+
+@functools.partial(_train.__wrapped__.defjvp, symbolic_zeros=True)  # type: ignore[attr-defined]
+def _train_jvp(
+    without_nans: bool, inputs: tuple[Experiment, jax.Array], tangents: tuple[Experiment, jax.Array]
+) -> tuple[Result, Result]:
+    """Differentiate the run with loops of known length, which reverse mode needs."""
+    leaves, structure = jax.tree.flatten(inputs[0])
+    moving = {
+        index: tangent
+        for index, tangent in enumerate(jax.tree.leaves(tangents[0]))
+        if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
+    }
+
+    def run(moved: dict[int, jax.Array]) -> Result:
+        experiment = structure.unflatten(moved.get(i, leaf) for i, leaf in enumerate(leaves))
+        return _whole_run(experiment, inputs[1], without_nans, differentiable=True)
+
+    return jax.jvp(run, ({index: leaves[index] for index in moving},), (moving,))
+
+
+def _whole_run(
+    experiment: Experiment, key: jax.Array, without_nans: bool, *, differentiable: bool
+) -> Result:
     plan = make_plan(experiment)
     lengths = np.diff([plan.warmup_iterations, *plan.evaluate_at])
+    shortest, longest = int(lengths.min()), int(lengths.max())  # They differ by at most 1.
 
     def chunk(state: loop.RunState, length: jax.Array) -> tuple[loop.RunState, Metrics]:
-        # With a known length, an accelerator need not ask the host whether to go on.
-        known = int(lengths[0]) if np.all(lengths == lengths[0]) else length
-        return loop.report(experiment, loop.advance(experiment, state, known))
+        if shortest == longest:
+            state = loop.advance(experiment, state, shortest)
+        elif differentiable:
+            state = loop.advance(experiment, state, shortest)
+            once_more = functools.partial(loop.advance, experiment, iterations=1)
+            state = jax.lax.cond(length > shortest, once_more, lambda same: same, state)
+        else:
+            state = loop.advance(experiment, state, length, block=shortest)
+        return loop.report(experiment, state, missing=-jnp.inf if without_nans else jnp.nan)
 
     state, metrics = jax.lax.scan(chunk, loop.start(experiment, key), lengths.astype(np.int32))
     step = state.diverged_at * float(plan.steps_per_iteration)
+    never = jnp.inf if without_nans else jnp.nan
     return Result(
         returns=metrics.pop("eval_return"),
         final_return=loop.final_return(experiment, state),
         metrics=metrics,
-        diverged_at_step=jnp.where(state.diverged_at == loop.NOT_DIVERGED, jnp.nan, step),
+        diverged_at_step=jnp.where(state.diverged_at == loop.NOT_DIVERGED, never, step),
         _actor=state.learner.actor,
         _config=experiment.agent,
         steps=tuple(point * plan.steps_per_iteration for point in plan.evaluate_at),

@@ -9,11 +9,13 @@ Two habits of that back end explain most of this file:
   kernel is ever transposed, and narrow layers vectorise along the batch.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.custom_derivatives import SymbolicZero
 
 from purejaxrl.core.spec import Key, PyTree
 from purejaxrl.core.trees import take
@@ -123,7 +125,7 @@ def conv(images: jax.Array, kernel: jax.Array, bias: jax.Array) -> jax.Array:
     Returns:
         [batch, height − size + 1, width − size + 1, filters].
     """
-    images = images.transpose(SWAP_BATCH_AND_CHANNELS)
+    images = images.transpose(SWAP_BATCH_AND_CHANNELS).astype(kernel.dtype)
     y = jax.lax.platform_dependent(images, kernel, cpu=conv_as_product, default=native_conv)
     return (y + bias[:, None, None, None]).transpose(SWAP_BATCH_AND_CHANNELS)
 
@@ -160,21 +162,26 @@ def column_means(columns: jax.Array) -> jax.Array:
     return jax.lax.platform_dependent(columns, cpu=as_products, default=plainly)
 
 
-@jax.custom_vjp
+@jax.custom_jvp
 def _column_product(kernel: jax.Array, columns: jax.Array) -> jax.Array:
     return laid_out(kernel.T) @ columns
 
 
-def _column_product_backward(
-    saved: tuple[jax.Array, jax.Array], cotangent: jax.Array
+@functools.partial(_column_product.defjvp, symbolic_zeros=True)
+def _column_product_jvp(
+    inputs: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
 ) -> tuple[jax.Array, jax.Array]:
-    kernel, columns = saved
-    if len(cotangent) <= _NARROW:  # Else the whole loss is recomputed for every input of the layer.
-        cotangent = laid_out(cotangent)
-    return jax.lax.dot_general(columns, cotangent, (((1,), (1,)), ((), ()))), kernel @ cotangent
-
-
-_column_product.defvjp(lambda *inputs: (_column_product(*inputs), inputs), _column_product_backward)
+    """Plain products, so that reverse mode, which transposes these, copies no kernel."""
+    (kernel, columns), (of_kernel, of_columns) = inputs, tangents
+    terms = [
+        jax.lax.dot_general(left, right, (((0,), (0,)), ((), ())))
+        for left, right in ((of_kernel, columns), (kernel, of_columns))
+        if not (isinstance(left, SymbolicZero) or isinstance(right, SymbolicZero))
+    ]
+    tangent = sum(terms[1:], terms[0])
+    if len(tangent) <= _NARROW:  # Else the whole loss is recomputed for every input of the layer.
+        tangent = laid_out(tangent)
+    return _column_product(kernel, columns), tangent
 
 
 @jax.custom_jvp

@@ -46,6 +46,7 @@ class LearningConfig(Settings):
         Args:
             prefix: Goes before each setting's name in the message, such as "agent.".
         """
+        super().check(prefix)
         if not isinstance(self.network, nn.Module):
             raise UsageError(f"{prefix}network must be a Flax Linen module, not {self.network!r}.")
         try:
@@ -149,7 +150,7 @@ class SupportConfig(Settings):
 
     def check(self, prefix: str) -> None:
         """Also refuse an empty support. `prefix` is as in `LearningConfig.check`."""
-        super().check(prefix)  # type: ignore[misc]
+        super().check(prefix)
         low, high = self.min_return, self.max_return
         if not any(isinstance(x, jax.core.Tracer) for x in (low, high)) and np.any(low >= high):
             raise UsageError(

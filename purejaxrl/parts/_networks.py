@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import Protocol, runtime_checkable
 
 import flax.linen as nn
 import jax
@@ -23,7 +24,7 @@ from purejaxrl.core.trees import merge_leading, reset_where
 from purejaxrl.networks import cpu
 from purejaxrl.networks.layers import Dense
 from purejaxrl.networks.torso import Torso
-from purejaxrl.parts._config import LearningConfig, QConfig, RecurrentConfig
+from purejaxrl.parts._config import LearningConfig
 from purejaxrl.parts._heads import LinearHead, QHead
 
 
@@ -82,6 +83,8 @@ class Network:
         Returns:
             The head's outputs, [*batch, ...].
         """
+        if self.carry_size:
+            raise UsageError("A recurrent network needs a carry: call its step or unroll.")
         return self._head(params, self._features(params, observation), key)
 
     def step(self, params: Params, observation: Observation, carry: Carry) -> tuple[PyTree, Carry]:
@@ -135,7 +138,7 @@ class Network:
         return nn.GRUCell(self.carry_size, parent=None)
 
     def _advance(self, params: Params, carry: Carry, features: jax.Array) -> Carry:
-        return self._cell.apply({"params": params["cell"]}, carry, features)[0]
+        return self._cell.apply({"params": params["cell"]}, carry, features)[0].astype(carry.dtype)
 
     def _features(self, params: Params, observation: Observation) -> jax.Array:
         leading = leading_shape(self.spec, observation)
@@ -156,16 +159,27 @@ def q_network(
 
     Args:
         spec: A task with discrete actions.
-        config: A `QConfig` can make the network dueling, and a `RecurrentConfig` recurrent.
+        config: Its `dueling`, `recurrent` and `carry_size` apply, where it has them.
         outputs: As in `QHead`.
         noisy: As in `QHead`.
 
     Returns:
         A network whose outputs are [..., actions], or [..., actions, outputs].
     """
-    head = QHead(spec, outputs, isinstance(config, QConfig) and config.dueling, noisy)
-    gru_size = config.gru_size if isinstance(config, RecurrentConfig) else 0
+    head = QHead(spec, outputs, isinstance(config, _MayDuel) and config.dueling, noisy)
+    gru_size = config.carry_size if isinstance(config, _MayRecur) and config.recurrent else 0
     return Network(spec, config.network, head, gru_size)
+
+
+@runtime_checkable
+class _MayDuel(Protocol):
+    dueling: bool
+
+
+@runtime_checkable
+class _MayRecur(Protocol):
+    recurrent: bool
+    carry_size: int
 
 
 class _ActionValue(nn.Module):

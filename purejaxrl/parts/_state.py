@@ -11,10 +11,12 @@ import optax
 from flax import struct
 
 from purejaxrl.core.agent import Metrics
+from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import Key, Params, PyTree, Spec
 from purejaxrl.core.trees import counter_field, merge_leading, take
 from purejaxrl.networks import cpu
 from purejaxrl.parts._config import LearningConfig, MinibatchConfig
+from purejaxrl.parts._optimizers import optimizer_for
 
 _DEFAULT_SCHEDULE_UPDATES = 10_000
 ConfigT = TypeVar("ConfigT", bound=LearningConfig, covariant=True)
@@ -78,7 +80,7 @@ class State(Generic[ConfigT], struct.PyTreeNode):
         """
         key, params = _init_params(key, networks)
         copied = {name: params[name] for name in target} if isinstance(target, tuple) else params
-        init = _optimizer(config, config.learning_rate).init
+        init = optimizer_for(config, config.learning_rate).init
         return cls(
             params=params,
             # A copy, because one buffer cannot be donated twice.
@@ -116,11 +118,16 @@ class State(Generic[ConfigT], struct.PyTreeNode):
         Returns:
             The state with new `params` and `opt_state`.
         """
+        if (part is not None) != isinstance(self.opt_state, dict):
+            raise UsageError(
+                "Pass part= exactly if the state was created with separate_optimizers."
+            )
         rate = self.config.learning_rate if learning_rate is None else learning_rate
         decay = 1 - self.config.learning_rate_decay * self.progress()
         params, opt_state = _part(self.params, part), _part(self.opt_state, part)
 
-        optimizer = _optimizer(self.config, rate * decay)
+        grads = jax.tree.map(lambda grad, like: jnp.asarray(grad, like.dtype), grads, params)
+        optimizer = optimizer_for(self.config, rate * decay)
         updates, opt_state = optimizer.update(grads, opt_state, params)
         params = optax.apply_updates(params, updates)
 
@@ -167,6 +174,7 @@ class State(Generic[ConfigT], struct.PyTreeNode):
         updates, target = self.updates + 1, self.target_params
         if target is not None:
             config = cast(_TargetSettings, self.config)
+            # Not `optax.periodic_update`: a GPU would wait for the host at its branch.
             rate = jnp.where(updates % config.target_period == 0, config.target_rate, 0.0)
             target = optax.incremental_update({n: self.params[n] for n in target}, target, rate)
         return self.replace(updates=updates, target_params=target)
@@ -198,19 +206,6 @@ def minimize_epochs(state: StateT, loss: Loss, data: PyTree) -> tuple[StateT, Me
 
     state, metrics = jax.lax.scan(step, state, order.reshape(-1, count // config.minibatches))
     return state, jax.tree.map(jnp.mean, metrics)
-
-
-def _optimizer(config: LearningConfig, rate: float | jax.Array) -> optax.GradientTransformation:
-    """Built on each use from the config's leaves, so that they can be traced and swept."""
-    scalers: dict[str, Callable[..., optax.GradientTransformation]]
-    scalers = {"amsgrad": optax.scale_by_amsgrad, "rmsprop": optax.scale_by_rms}
-    steps = [
-        optax.clip_by_global_norm(config.max_grad_norm),
-        scalers.get(config.optimizer, optax.scale_by_adam)(eps=config.optimizer_epsilon),
-    ]
-    if config.optimizer == "adamw":
-        steps.append(optax.add_decayed_weights(config.weight_decay))
-    return cpu.flatten(optax.chain(*steps, optax.scale(-rate)))
 
 
 def _init_params(key: Key, networks: PyTree) -> tuple[Key, Params]:

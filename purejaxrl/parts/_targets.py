@@ -1,4 +1,8 @@
-"""Targets from rewards and values. γᵏ, or 0 after termination, is written g."""
+"""Targets from rewards and values. γᵏ, or 0 after termination, is written g.
+
+Nothing here stops gradients, as that would also cut a derivative taken through training. A target
+is a constant of the loss because it is built from the state's parameters, not from the loss's own.
+"""
 
 import chex
 import jax
@@ -19,24 +23,27 @@ def bootstrap(reward: jax.Array, discount: jax.Array, value: jax.Array) -> jax.A
         value: v, which broadcasts against them, such as [batch, quantiles].
 
     Returns:
-        An array of the broadcast shape, through which gradients flow.
+        An array of the broadcast shape.
     """
     chex.assert_equal_shape([reward, discount])
-    return reward + jnp.where(discount == 0, 0.0, discount * value)
+    unread = (discount == 0) & ~jnp.isfinite(value)
+    # Twice, or a NaN would still reach the derivative by the discount.
+    return reward + jnp.where(unread, 0.0, discount * jnp.where(unread, 0.0, value))
 
 
 def td_target(ahead: Lookahead, next_value: jax.Array) -> jax.Array:
-    """Return the one-step or n-step target r + g·v′, as a constant of the loss.
+    """Return the one-step or n-step target r + g·v′.
 
     Args:
         ahead: From `Batch.lookahead` or `Batch.one_step`, [*batch].
-        next_value: v′, the value of `ahead.next_observation`, [*batch].
+        next_value: v′, the value of `ahead.next_observation`, [*batch]. Compute it from
+            `state.params` or `state.target_params`, which `State.minimize` holds constant.
 
     Returns:
         [*batch].
     """
     chex.assert_equal_shape([ahead.reward, next_value])
-    return jax.lax.stop_gradient(bootstrap(ahead.reward, ahead.discount, next_value))
+    return bootstrap(ahead.reward, ahead.discount, next_value)
 
 
 def greedy_value(target_values: jax.Array, online_values: jax.Array, *, double: bool) -> jax.Array:
@@ -63,11 +70,12 @@ def lambda_returns(
     trace_lambda: float | jax.Array,
     n_step: int | None = None,
 ) -> jax.Array:
-    """Return Gₜ = rₜ + gₜ·((1 − λ)·v′ₜ + λ·Gₜ₊₁), as a constant of the loss.
+    """Return Gₜ = rₜ + gₜ·((1 − λ)·v′ₜ + λ·Gₜ₊₁).
 
     Args:
         step: From `Batch.one_step`, [time, environments].
         next_value: v′, the value of each step's own next observation, [time, environments].
+            As for `td_target`, compute it from the state's parameters.
         done: Where an episode ended in either way. The trace stops there and at the last step.
         trace_lambda: λ. 0 gives the one-step target, and 1 the n-step return.
         n_step: The most steps in a return; None for no limit.
@@ -94,7 +102,7 @@ def lambda_returns(
             lambda _, shorter: extend(jnp.roll(shorter, -1, axis=0), steps)[0],
             td_target(step, next_value),
         )
-    return jax.lax.stop_gradient(returns)
+    return returns
 
 
 def categorical_target(
@@ -109,13 +117,13 @@ def categorical_target(
         support: Evenly spaced returns, [atoms].
 
     Returns:
-        The target's probabilities, [batch, atoms], as a constant of the loss; and the metrics
+        The target's probabilities, [batch, atoms]; and the metrics
         "edge_mass", "mass_below" and "mass_above", the mean mass on and beyond the support's ends.
     """
     moved = bootstrap(ahead.reward[:, None], ahead.discount[:, None], next_atoms)
     # After termination all atoms coincide, and the probabilities, which may be NaN, are not read.
     probabilities = jnp.where(ahead.discount[:, None] == 0, 1 / len(support), probabilities)
-    target = jax.lax.stop_gradient(project(moved, probabilities, support))
+    target = project(moved, probabilities, support)
     rounding = 1e-4 * (support[1] - support[0])
     return target, {
         "edge_mass": jnp.mean(target[:, 0] + target[:, -1]),

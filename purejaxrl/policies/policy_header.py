@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from purejaxrl.core.agent import Agent
+from purejaxrl.core.agent import Agent, HasSchedule
 from purejaxrl.core.errors import UsageError, unknown_name
 from purejaxrl.core.imports import is_placeholder, require_path
 from purejaxrl.core.settings import as_arrays, declared_settings
@@ -91,7 +91,8 @@ def rebuild(
 
     def create() -> Actor:
         scheduled = config
-        if getattr(config, "schedule_updates", 0) is None:  # The stored array replaces it.
+        if isinstance(config, HasSchedule) and config.schedule_updates is None:
+            # Any number will do: the stored array replaces it.
             scheduled = dataclasses.replace(config, schedule_updates=1.0)
         state = strongly_typed(module.init(jax.random.key(0), own_spec, as_arrays(scheduled)))
         normalizer = ObservationNormalizer.create(own_spec, header["normalized"])

@@ -21,6 +21,7 @@ from typing import Any, TypedDict
 import jax
 import numpy as np
 
+from purejaxrl.buffers._table import Table
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.files import check_format, sync
 from purejaxrl.core.random_keys import unwrap_keys, wrap_keys
@@ -141,6 +142,8 @@ def restore(path: Path, shapes: RunState) -> RunState:
     wanted = jax.eval_shape(_named_arrays, shapes)
     sharding = jax.tree.leaves(shapes)[0].sharding
     needed = {name: (list(array.shape[1:]), str(array.dtype)) for name, array in wanted.items()}
+    tables = _tables(shapes) if _manifest(path)["format"] == 1 else {}
+    needed |= {name: (needed[name][0], "uint32") for name in tables}
     if needed != {name: (shape[1:], dtype) for name, (shape, dtype) in stored.items()}:
         raise UsageError(
             f"The arrays in {path} do not fit this experiment. Resume with the environment, the "
@@ -154,6 +157,7 @@ def restore(path: Path, shapes: RunState) -> RunState:
         arguments = ocp.args.PyTreeRestore(restore_args=dict.fromkeys(wanted, how))
         checkpointer = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
         arrays = checkpointer.restore((path / _STATE).absolute(), args=arguments)
+    arrays |= {name: table.from_raw_bits(arrays[name]) for name, table in tables.items()}
 
     def leaf(where: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> jax.Array:
         array = arrays.pop(_name(where)) if like.size else np.zeros(like.shape, like.dtype)
@@ -169,6 +173,12 @@ def restore(path: Path, shapes: RunState) -> RunState:
 def checksum(content: object) -> int:
     """Return a checksum of anything that fits in JSON."""
     return zlib.crc32(json.dumps(content, sort_keys=True).encode())
+
+
+def _tables(state: RunState) -> dict[str, Table]:
+    """Return the replay tables by the name of their packed words, which format 1 has as uint32."""
+    nodes = jax.tree.leaves_with_path(state, is_leaf=lambda node: isinstance(node, Table))
+    return {f"{_name(path)}-arrays-0": node for path, node in nodes if isinstance(node, Table)}
 
 
 def _write_arrays(path: Path, arrays: dict[str, jax.Array]) -> None:

@@ -117,8 +117,8 @@ def bytes_per_run(experiment: Experiment, program: Program) -> int:
     """Estimate the memory of one run: its state, a copy of it, and a pass through its networks."""
     state = program.state_shapes
     held = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)) // program.width
-    # A matrix's last axis is the width of a layer. The optimiser's moments and the target
-    # network are counted too, and stand for the backward pass and the next observation's.
+    # A matrix's last axis is the width of a layer. Counting the target network's layers too
+    # allows for the pass over the next observations.
     units = sum(leaf.shape[-1] for leaf in jax.tree.leaves(state.learner) if leaf.ndim > 2)
     cells = sum(
         math.prod(array.shape) * (32 if is_image(array.shape) else 4)

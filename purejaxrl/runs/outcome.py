@@ -5,13 +5,13 @@ import importlib.metadata
 import math
 import platform
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 import jax
 import numpy as np
 
+from purejaxrl.core.agent import HasWarnings
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.run_folder import FORMAT
 from purejaxrl.policies.policy import Policy
@@ -121,18 +121,11 @@ def warn_from_metrics(job: Job, position: Position) -> None:
     last = {o["run"]: o["metrics"] for o in position.outcomes if o["diverged_at_step"] is None}
     for point, (experiment, swept) in enumerate(zip(job.points, job.grid, strict=True)):
         rows = [last[run] for run in job.runs_of(point) if run in last]
-        if rows and isinstance(experiment.agent, _Warns):
+        if rows and isinstance(experiment.agent, HasWarnings):
             means = {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
             for message in experiment.agent.warnings(means):
                 label = f"With {records.describe(swept)}: " if swept else ""
                 warnings.warn(label + message, stacklevel=2)
-
-
-@runtime_checkable
-class _Warns(Protocol):
-    """An agent's `Config` that can tell from its metrics that something is wrong."""
-
-    def warnings(self, metrics: Mapping[str, float]) -> Iterable[str]: ...
 
 
 def _on_common_steps(curves: Curves) -> tuple[np.ndarray, np.ndarray]:

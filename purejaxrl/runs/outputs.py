@@ -10,6 +10,7 @@ import jax
 from purejaxrl.core.files import sync, write_whole
 from purejaxrl.core.random_keys import wrap_keys
 from purejaxrl.core.run_folder import METRICS, POLICIES, SUMMARY, policy_path
+from purejaxrl.core.settings import values_of
 from purejaxrl.core.trees import take
 from purejaxrl.policies.policy import Policy
 from purejaxrl.reports.summary import Summary, divergence
@@ -103,7 +104,7 @@ class Outputs:
         if self.folder is None:
             return self._policies[run]._warn_if_diverged()
         experiment = self._job.experiment(run)
-        objects = {name: x for name, x in vars(experiment.agent).items() if callable(x)}
+        objects = {name: x for name, x in values_of(experiment.agent).items() if callable(x)}
         path, spec = policy_path(self.folder, run), experiment.env.spec
         return Policy.load(path, agent=experiment._module, spec=spec, **objects)
 

@@ -14,7 +14,6 @@ from jax.sharding import PartitionSpec as P
 from jax.tree_util import GetAttrKey
 
 from purejaxrl.core.agent import Metrics
-from purejaxrl.core.errors import UsageError
 from purejaxrl.core.spec import PyTree
 from purejaxrl.core.trees import SAME_IN_EVERY_RUN, take
 from purejaxrl.experiments.experiment import Experiment
@@ -60,6 +59,7 @@ class Program:
         }
         self._example = self.inputs(experiments[:1], [0])
         self._compiled: dict[str, jax.stages.Compiled] = {}
+        self._counters_agree = True
         self._start = self._over_runs(_start_from_seed).trace(self._example, self._example.seeds)
 
     @property
@@ -103,24 +103,48 @@ class Program:
         """See `loop.advance`. The state is donated."""
         return self._compiled["advance"](inputs, state, np.int32(iterations))
 
-    def report(self, inputs: Inputs, state: RunState) -> tuple[RunState, Metrics]:
+    def report(
+        self, inputs: Inputs, state: RunState, final: bool = False
+    ) -> tuple[RunState, Metrics]:
         """See `loop.report`. The state is donated."""
-        return self._compiled["report"](inputs, state, np.False_)
+        with jax.debug_nans(False):  # A NaN here only says that no episode has ended.
+            return self._compiled["report"](inputs, state, np.bool_(final))
 
     def final_return(self, inputs: Inputs, state: RunState) -> tuple[RunState, jax.Array]:
         """See `loop.final_return`. The state may be donated."""
         if "final_return" in self._compiled:
             return state, self._compiled["final_return"](inputs, state)
-        state, metrics = self._compiled["report"](inputs, state, np.True_)
+        state, metrics = self.report(inputs, state, final=True)
         return state, metrics["eval_return"]
 
     def _traced(self) -> Iterator[tuple[str, jax.stages.Traced]]:
         given = self._example, self.state_shapes
         yield "start", self._start
-        yield "advance", self._over_runs(loop.advance, True).trace(*given, np.int32(0))
+        agreed = self._counters_agree
+        advance = self._over_runs(loop.advance, True).trace(*given, np.int32(0))
+        if agreed and not self._counters_agree:
+            advance = self._over_runs(loop.advance, True).trace(*given, np.int32(0))
+        yield "advance", advance
         yield "report", self._over_runs(loop.report, True).trace(*given, np.False_)
         if _worth_a_wide_evaluation():
             yield "final_return", self._over_runs(loop.final_return).trace(*given)
+
+    def _watch_counter(self, leaf: jax.Array, axis: int | None) -> jax.Array:
+        """Note if a marked field can differ between runs, as when an agent skips some updates.
+
+        Each run then keeps its own counters, which is slower. `vmap` calls the rule only for a
+        value that is batched.
+        """
+
+        def note(size: int, batched: list[bool], counter: jax.Array) -> tuple[jax.Array, bool]:
+            self._counters_agree &= not batched[0]
+            return counter, batched[0]
+
+        if axis is not None:
+            return leaf
+        watched = custom_vmap(lambda counter: counter)
+        watched.def_vmap(note)  # type: ignore[arg-type]
+        return watched(leaf)
 
     def _place(self, array: np.ndarray, spec: P) -> jax.Array:
         sharding = NamedSharding(self._mesh, spec)
@@ -134,11 +158,11 @@ class Program:
                 leaves = inputs.shared | varying
                 experiment = self._structure.unflatten(leaves[i] for i in sorted(leaves))
                 result = one(experiment, state, *shared)
-                return jax.tree.map(_checked_counter, result, _run_axes(result))
+                return jax.tree.map(self._watch_counter, result, _run_axes(result))
 
             if len(inputs.seeds) == 1:  # A batch axis of one only hinders XLA's vectoriser.
                 return take(run(*take((inputs.varying, state), 0)), None)
-            axes = _run_axes(state)
+            axes = _run_axes(state) if self._counters_agree else jax.tree.map(lambda _: 0, state)
             state = jax.tree.map(lambda x, axis: x[0] if axis is None else x, state, axes)
             return jax.vmap(run, (0, axes))(inputs.varying, state)
 
@@ -174,22 +198,6 @@ def _run_axes(node: PyTree) -> PyTree:
     fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
     shared = {(GetAttrKey(f.name),) for f in fields if f.metadata.get(SAME_IN_EVERY_RUN)}
     return structure.unflatten(None if path in shared else _run_axes(x) for path, x in children)
-
-
-def _checked_counter(leaf: jax.Array, axis: int | None) -> jax.Array:
-    """Refuse a marked field that differs between runs, as only the first run's would be kept."""
-
-    def refuse(*_: object) -> None:
-        raise UsageError(
-            "State.updates is shared by the runs that train together, so it may depend on "
-            "neither their data nor their settings. Count in a field of your own."
-        )
-
-    if axis is not None:
-        return leaf
-    unbatched = custom_vmap(lambda counter: counter)
-    unbatched.def_vmap(refuse)  # type: ignore[arg-type]
-    return unbatched(leaf)
 
 
 def _as_array(leaf: jax.typing.ArrayLike) -> np.ndarray:

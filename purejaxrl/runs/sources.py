@@ -10,6 +10,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from purejaxrl.core.provenance import defining_module, is_installed, source_file
+from purejaxrl.core.settings import values_of
 from purejaxrl.runs.job import Job
 
 
@@ -58,7 +59,10 @@ def _parts(job: Job) -> Iterator[Any]:
         if isinstance(source, str) and ":" in source:
             source = sys.modules.get(source.partition(":")[0])
         fields = [
-            x for group in (point.agent, point.curiosity) if group for x in vars(group).values()
+            x
+            for group in (point.agent, point.curiosity)
+            if group
+            for x in values_of(group).values()
         ]
         agent = point._module, point._module.init, point._module.act, point._module.update
         for part in (*agent, point.agent, source, env._definition.inner, env.params, *fields):

@@ -46,8 +46,8 @@ class Learner(struct.PyTreeNode):
         state = strongly_typed(module.init(agent_key, spec, _scheduled(experiment.agent, plan)))
         normalizer = ObservationNormalizer.create(spec, loop.normalize_observations)
         if experiment.demos is not None:
-            worth = max(1, len(experiment.demos.reward) // plan.steps_per_iteration)
-            normalizer = normalizer.update(experiment.demos.observation, worth)
+            weight = max(1, len(experiment.demos.reward) // plan.steps_per_iteration)
+            normalizer = normalizer.update(experiment.demos.observation, weight)
         return cls(
             Actor(state, normalizer, module, spec),
             RewardNormalizer.create(loop.num_envs) if loop.normalize_rewards else None,
@@ -60,8 +60,9 @@ class Learner(struct.PyTreeNode):
         """Apply the fixed transform, which demonstrations get too."""
         if not self.symlog_rewards:
             return transitions
-        reward = transitions.reward
-        return transitions.replace(reward=jnp.sign(reward) * jnp.log1p(jnp.abs(reward)))
+        # Not `jnp.sign`, which would make the derivative 0 at a reward of 0.
+        sign = jnp.where(transitions.reward < 0, -1.0, 1.0).astype(jnp.float32)
+        return transitions.replace(reward=sign * jnp.log1p(sign * transitions.reward))
 
     def shape_rewards(
         self, rollout: Transition, gamma: jax.Array

@@ -27,6 +27,7 @@ S = TypeVar("S")
 T = TypeVar("T")
 M = TypeVar("M", bound=Memory)
 NOT_DIVERGED = -1
+_BLOCK = 32
 
 
 class RunState(struct.PyTreeNode):
@@ -59,23 +60,42 @@ def start(experiment: TrainingConfig, key: jax.Array) -> RunState:
     return state
 
 
-def advance(experiment: TrainingConfig, state: RunState, iterations: int | jax.Array) -> RunState:
-    """Run some iterations. How a run is cut into such calls does not change it."""
-    return _repeat(iterations, lambda state: _iterate(experiment, state, True), state)
+def advance(
+    experiment: TrainingConfig, state: RunState, iterations: int | jax.Array, block: int = _BLOCK
+) -> RunState:
+    """Run some iterations. How a run is cut into such calls does not change it.
+
+    In a loop of unknown length, an accelerator waits for the host on every trip. So there a traced
+    number of `iterations` runs as loops of `block` iterations, and then what is left over.
+    """
+
+    @jax.jit  # Traced once, though it may be used twice.
+    def iterate(state: RunState) -> RunState:
+        return _iterate(experiment, state, True)
+
+    if isinstance(iterations, int) or jax.default_backend() == "cpu":
+        return _repeat(iterations, iterate, state)
+    state = _repeat(iterations // block, lambda state: _repeat(block, iterate, state), state)
+    return _repeat(iterations % block, iterate, state)
 
 
 def report(
-    experiment: TrainingConfig, state: RunState, final: bool | jax.Array = False
+    experiment: TrainingConfig,
+    state: RunState,
+    final: bool | jax.Array = False,
+    missing: float = jnp.nan,
 ) -> tuple[RunState, Metrics]:
     """Evaluate, and hand over the means since the last report. Training is not affected.
 
     With `final`, the episodes are those of `final_return`, played `evaluation.episodes` at a time.
-    That lets one compiled program serve both.
+    That lets one compiled program serve both. `missing` is the mean return of no episodes.
     """
     params = getattr(state.learner.actor.state, "params", ())  # A user's state may have none.
     state = _note_divergence(state, ravel_pytree(params)[0])
     score = _score(experiment, state, final, at_once=experiment.evaluation.episodes)
-    return state.replace(tally=state.tally.cleared()), state.tally.means() | {"eval_return": score}
+    return state.replace(tally=state.tally.cleared()), state.tally.means(missing) | {
+        "eval_return": score
+    }
 
 
 def final_return(experiment: TrainingConfig, state: RunState) -> jax.Array:

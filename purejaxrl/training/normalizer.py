@@ -23,9 +23,9 @@ class ObservationNormalizer(struct.PyTreeNode):
             tuple(Moments.create(a.shape) if enabled and not a.categories else None for a in arrays)
         )
 
-    def update(self, observation: PyTree, worth: int = 1) -> "ObservationNormalizer":
+    def update(self, observation: PyTree, weight: int = 1) -> "ObservationNormalizer":
         pairs = zip(self.moments, jax.tree.leaves(observation), strict=True)
-        return ObservationNormalizer(tuple(m and m.update(leaf, worth) for m, leaf in pairs))
+        return ObservationNormalizer(tuple(m and m.update(leaf, weight) for m, leaf in pairs))
 
     def __call__(self, observation: PyTree) -> PyTree:
         leaves, structure = jax.tree.flatten(observation)

@@ -1,4 +1,5 @@
-"""Philox 4x32-10 keys (Salmon 2011): on a CPU, each use of JAX's default is a loop of its own.
+"""Philox 4x32-10 keys (Salmon 2011). On a CPU, every draw from JAX's default, Threefry, compiles
+to a loop of several kernels; Philox fuses into the kernel that uses it.
 
 These give the bits of JAX's own `philox4x32`. That one multiplies with `lax.mulhi`, which XLA's
 partitioner cannot read in jax 0.10 and 0.11, so it fails in any program over several devices.
@@ -12,6 +13,8 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.extend.random import define_prng_impl
 from jax.interpreters import batching, mlir
+
+from purejaxrl.networks.cpu import compute_once
 
 _NAME = "philox4x32"
 _ROUNDS = 10
@@ -31,8 +34,7 @@ def fold_in(key: jax.Array, data: int | jax.Array) -> jax.Array:
     Without the barriers, XLA hoists each round's key out of a loop as a kernel of its own, and
     repeats the whole hash for every round of the next.
     """
-    barrier = jax.lax.optimization_barrier
-    return barrier(jax.random.fold_in(*barrier((key, data))))
+    return compute_once(jax.random.fold_in(*compute_once((key, data))))
 
 
 def _rounds(*words: jax.Array) -> list[jax.Array]:
@@ -91,7 +93,8 @@ def _random_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Arra
     return (a ^ b ^ c ^ d).astype(f"uint{width}")
 
 
-# Under JAX's own name, so that a key which Orbax has stored comes back as the same generator.
+# Under JAX's own name, so that a key stored by its name comes back with the same bits. It is then
+# of JAX's type; `wrap_key_data(data, dtype=like.dtype)` gives this one.
 _IMPL = define_prng_impl(
     key_shape=(2,),
     seed=_seed,

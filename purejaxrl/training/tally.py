@@ -38,10 +38,12 @@ class Tally(struct.PyTreeNode):
             metric_sums=self.metric_sums + values, metric_count=self.metric_count + 1
         )
 
-    def means(self) -> Metrics:
-        """Return each metric's mean, and `train_return`, which is NaN if no episode ended."""
+    def means(self, missing: float) -> Metrics:
+        """Return each metric's mean, and `train_return`, which is `missing` if no episode ended."""
         means = dict(zip(self.names, self.metric_sums / self.metric_count, strict=True))
-        return {"train_return": self.closed_returns.sum() / self.episodes.sum(), **means}
+        episodes = self.episodes.sum(dtype=jnp.int32)
+        mean_return = self.closed_returns.sum() / jnp.maximum(episodes, 1)
+        return {"train_return": jnp.where(episodes > 0, mean_return, missing), **means}
 
     def cleared(self) -> "Tally":
         fresh = Tally.create(len(self.open_returns), self.names)

@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 
 import chex
+import jax
+import numpy as np
 import pytest
 
-from purejaxrl import agents, parts
+from purejaxrl import Spec, UsageError, agents, parts
 from tests.agents.cases import CASES
 
 PUBLIC = {"purejaxrl", "purejaxrl.parts", *(f"purejaxrl.agents.{name}" for name in agents.__all__)}
@@ -79,3 +81,20 @@ def test_a_copied_file_gives_the_same_bits(tmp_path, monkeypatch):
     chex.assert_trees_all_equal(
         (state.replace(config=config), metrics), case.module.update(case.state, case.batch)
     )
+
+
+def test_misused_parts_are_refused_and_own_fields_are_honoured():
+    class Own(parts.EpsilonGreedyConfig, parts.SupportConfig, parts.RecurrentConfig):
+        dueling: bool = True
+
+    spec, seen = Spec.discrete(np.zeros(2), 3), np.zeros((1, 2))
+    network = parts.q_network(spec, Own(recurrent=True))
+    state = jax.eval_shape(lambda: parts.State.create(jax.random.key(0), spec, Own(), network))
+    assert state.params["head"]["Dense_0"]["bias"].shape == (3 + 1,)
+    assert len(state.opt_state) == 2
+    with pytest.raises(UsageError, match="step or unroll"):
+        network(state.params, seen)
+    with pytest.raises(UsageError, match="separate_optimizers"):
+        state.apply_gradients(state.params["head"], part="head")
+    with pytest.raises(UsageError, match="must be below"):
+        parts.checked_config(spec, Own(min_return=5.0, max_return=-5.0), Own)

@@ -21,7 +21,6 @@ def test_the_command_learns(agent, env, flags, least, tmp_path):
     variables["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path / "cache")
     command = [sys.executable, "-m", "purejaxrl", "train", agent, env, "--seeds", "4", *flags]
     subprocess.run([*command, "--out", tmp_path / "run"], env=variables, check=True)
-    runs = json.loads((tmp_path / "run" / "summary.json").read_text())["runs"]
-    scores = sorted(run["final_return"] for run in runs)
+    scores = sorted(json.loads((tmp_path / "run" / "summary.json").read_text())["final_returns"])
     assert len(set(scores)) > 1 or scores[0] == 500
     assert scores[1] > least
