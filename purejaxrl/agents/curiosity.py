@@ -31,7 +31,7 @@ class Config(parts.LearningConfig):
     def check(self, prefix: str) -> None:
         """Warn of a weight that the optimiser would undo."""
         super().check(prefix)
-        beta, effective = self.forward_weight, np.float32([0, Config.forward_weight, 1])
+        beta, effective = self.forward_weight, np.array([0, Config.forward_weight, 1], np.float32)
         if not isinstance(beta, jax.core.Tracer) and not np.isin(np.float32(beta), effective).all():
             warnings.warn(
                 f"{prefix}forward_weight has almost no effect between 0 and 1: the two losses "

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -48,7 +48,7 @@ class Definition:
     """
 
     inner: Simulator = dataclasses.field(compare=False)
-    fingerprint: Hashable
+    fingerprint: object
     spec: Spec
     conversion: Conversion
     narrow: bool

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from purejaxrl.core.settings import Rule
 from purejaxrl.envs.options import (
     LARGEST_INTEGER,
@@ -49,10 +51,17 @@ def _minatar(*more: str, ending: str = "has no limit") -> Callable[[Values], lis
 
 
 def _rooms(values: Values) -> list[str]:
+    chance = values["fail_prob"]
+    capped = ["treats env.fail_prob above 0.75, where every action is random, as 0.75"]
+    capped *= isinstance(chance, float) and chance > 0.75
     if not values["use_visual_obs"]:
-        return []
+        return capped
     hidden = ["does not show the goal that it resamples"] * (values["resample_goal_pos"] is True)
-    return ["draws the agent transposed against the walls with env.use_visual_obs", *hidden]
+    return [
+        "draws the agent transposed against the walls with env.use_visual_obs",
+        *hidden,
+        *capped,
+    ]
 
 
 _CAR = _each(_FINITE, "gravity power force min_action max_action") | {"max_speed": _CAP}
@@ -154,6 +163,9 @@ CATALOG = {
                 lambda values: len(values["reward_timestep"]) >= values["n_actions"]
             )
         },
+        length=lambda values: max(
+            np.asarray(values["reward_timestep"])[: values["n_actions"]].tolist()
+        ),
         narrow=True,
     ),
     "MNISTBandit-bsuite": Entry(
@@ -169,8 +181,7 @@ CATALOG = {
     ),
     "FourRooms-misc": Entry(
         f"{_GYMNAX}.misc.rooms:FourRooms",
-        # At 3/4 every action is already random, and gymnax can go no further.
-        {"fail_prob": Rule(low=0, high=0.75), "goal_fixed": room_cell, "pos_fixed": room_cell},
+        {"fail_prob": _CHANCE, "goal_fixed": room_cell, "pos_fixed": room_cell},
         needs=(
             ("goal_fixed", "resample_goal_pos", False),
             ("pos_fixed", "resample_init_pos", False),

@@ -1,7 +1,6 @@
 """Comparison of objects by value, where they define none of their own."""
 
 import types
-from collections.abc import Hashable
 
 import jax
 import numpy as np
@@ -23,7 +22,7 @@ class _Identity:
         return id(self.target)
 
 
-def fingerprint(value: object, depth: int = 0) -> Hashable:
+def fingerprint(value: object, depth: int = 0) -> object:
     """Return a key that is equal only for objects that behave alike; in doubt, by identity."""
     if value is None or isinstance(value, bool | int | float | str | bytes | np.dtype):
         return type(value), value

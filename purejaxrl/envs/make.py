@@ -90,8 +90,9 @@ def _make(source: EnvSource, options: dict[str, Any], warned: tuple[str, ...]) -
     if old_spaces:
         options[FORMAT_1_SPACES] = True
         notes += (
-            f"The spaces of {name} are read as in a run folder of format 1, which ignored a "
-            "Discrete's start and misjudged which observations are indices. Start a new run, "
+            f"The spaces of {name} are read as in a run folder of format 1, which ignored "
+            "starts and the actions' dtype, and misjudged which observations are indices. "
+            "Start a new run, "
             "without that config.toml, to have them honoured.",
         )
     for note in notes:

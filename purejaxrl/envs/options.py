@@ -58,10 +58,12 @@ class Entry:
         value = _like(name, default, value)
         if key == LIMIT:
             check_time_limit(value, is_strict=bool(self.path))
-        if self.path and np.ndim(value):
+        # An array of floats makes a batch of environments, for `vmap`.
+        if self.path and np.ndim(value) and not isinstance(default, float):
             raise UsageError(f"{name} must be one number, not an array shaped {np.shape(value)}.")
         if self.path and not isinstance(value, jax.core.Tracer):
-            check_range(name, rule, np.asarray(value).item())
+            for item in np.ravel(value).tolist():
+                check_range(name, rule, item)
             if isinstance(value, int) and abs(value) > LARGEST_INTEGER:
                 raise UsageError(f"{name} must be within ±{LARGEST_INTEGER:,}, not {value:,}.")
         return value

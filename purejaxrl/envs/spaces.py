@@ -57,8 +57,8 @@ def as_in_format_1(
 ) -> tuple[Spec, Conversion]:
     """Read the spaces as the runs in folders of format 1 did, whose networks depend on it.
 
-    They ignored every `start`, took `MultiBinary` for an index, and looked for indices only in
-    dicts, plain tuples and lists.
+    They ignored every `start` and the actions' dtype, took `MultiBinary` for an index, and looked
+    for indices only in dicts, plain tuples and lists.
     """
 
     def arrays(node: PyTree, space: Any) -> PyTree:
@@ -72,7 +72,7 @@ def as_in_format_1(
 
     with jax.ensure_compile_time_eval():
         described = jax.tree.leaves(arrays(spec.observation, _observation_space(env, params)))
-    unshifted = conversion._replace(action_start=0, observation_starts=(0,) * len(described))
+    unshifted = Conversion(conversion.action_shape, 0, None, (0,) * len(described))
     return dataclasses.replace(spec, _arrays=tuple(described)), unshifted
 
 

@@ -139,7 +139,7 @@ def _check_budget(experiment: TrainingConfig, plan: Plan) -> None:
         )
     gradient_steps = plan.updates * getattr(agent, "epochs", 1) * getattr(agent, "minibatches", 1)
     if (count := max(plan.iterations, gradient_steps)) > LARGEST_COUNT:
-        factors = {f"agent.{name}": agent.get(name, 1) for name in ("epochs", "minibatches")}
+        factors = {f"agent.{name}": getattr(agent, name, 1) for name in ("epochs", "minibatches")}
         factors["loop.updates"] = 1 if experiment._traits.on_policy else experiment.loop.updates
         factors["loop.pretrain_updates"] = plan.pretrain_updates
         others = "".join(f" or {key} ({value:,})" for key, value in factors.items() if value > 1)

@@ -89,7 +89,7 @@ def _train_jvp(
     }
 
     def run(moved: dict[int, jax.Array]) -> Result:
-        experiment = structure.unflatten(moved.get(i, leaf) for i, leaf in enumerate(leaves))
+        experiment = jax.tree.unflatten(structure, [moved.get(i, x) for i, x in enumerate(leaves)])
         return _whole_run(experiment, inputs[1], without_nans, differentiable=True)
 
     return jax.jvp(run, ({index: leaves[index] for index in moving},), (moving,))
@@ -113,7 +113,7 @@ def _whole_run(
             state = loop.advance(experiment, state, length, block=shortest)
         return loop.report(experiment, state, missing=-jnp.inf if without_nans else jnp.nan)
 
-    state, metrics = jax.lax.scan(chunk, loop.start(experiment, key), lengths.astype(np.int32))
+    state, metrics = jax.lax.scan(chunk, loop.start(experiment, key), jnp.int32(lengths))
     step = state.diverged_at * float(plan.steps_per_iteration)
     never = jnp.inf if without_nans else jnp.nan
     return Result(

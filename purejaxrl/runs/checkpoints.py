@@ -273,7 +273,12 @@ def _damage(path: Path) -> str | None:
     file, position = path.parent.parent / JOURNAL, manifest["position"]
     length, recorded = position.get("journal_bytes"), position.get("journal_checksum")
     if length and not (file.is_file() and _file_checksum(file, length) == recorded):
-        return f"{JOURNAL} has changed"
+        if len(_numbered(path.parent)) > 1 and file.is_file():
+            return f"{JOURNAL} has changed"  # The checkpoint before needs less of it.
+        raise UsageError(
+            f"{file} is missing or has changed, and the checkpoints need it. Put it back, or "
+            f"delete {path.parent} to train again from the beginning."
+        )
     return None
 
 

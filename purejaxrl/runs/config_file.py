@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import difflib
 import math
+import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,12 @@ from purejaxrl.runs.job import Job, make_job
 
 _NOT_SETTINGS = ("seeds", "seed", "preset", "demos", "agent.name", "env.id")
 _TOP_LEVEL = ("format", "preset", "steps", "seeds", "seed", "demos")
+_MENDED_SINCE_FORMAT_1 = (
+    *("Asterix-MinAtar", "MountainCarContinuous-v0", "DiscountingChain-bsuite"),
+    *("SimpleBandit-bsuite", "Pong-misc", "MetaMaze-misc"),
+)
+# A pattern, because the list of environments would import JAX.
+_BUILT_IN_ID = r"\w+-(MinAtar|bsuite|misc|playground)|(CartPole|Pendulum|Acrobot|MountainCar)-v\d"
 _TABLES = ("agent", "env", "loop", "memory", "evaluation", "curiosity", "sweep")
 
 
@@ -100,12 +108,25 @@ def read(path: Path) -> Request:
         is_ours = table != "env" and (table != "agent" or values["agent.name"] in AGENTS)
         if name in _TOP_LEVEL and is_ours:
             raise UsageError(f"In {path}, {name} is under [{table}]. Put it above the first table.")
-    if version == 1 and (":" in values["env.id"] or is_placeholder(values["env.id"])):
-        values[f"env.{FORMAT_1_SPACES}"] = True
+    if version == 1:
+        _migrate_from_1(path, values)
     if "demos" in values:
         demos = Path(coerce("demos", str, values["demos"])).expanduser()
         values["demos"] = str(path.parent / demos)
     return Request(values, sweep, "curiosity" in content, file=path)
+
+
+def _migrate_from_1(path: Path, values: Settings) -> None:
+    """Keep a user's spaces as they were read, and warn where one of gymnax's rules has changed."""
+    env = values["env.id"]
+    if env in _MENDED_SINCE_FORMAT_1:
+        warnings.warn(
+            f"{path} is from before {env} was corrected (see docs/environments.md). What was "
+            "trained then had other rules, so its scores do not compare with those from now on.",
+            stacklevel=2,
+        )
+    elif not re.fullmatch(_BUILT_IN_ID, env):
+        values[f"env.{FORMAT_1_SPACES}"] = True
 
 
 def build_job(

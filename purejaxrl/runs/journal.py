@@ -14,7 +14,7 @@ from purejaxrl.core.files import sync
 from purejaxrl.core.run_folder import CHECKPOINTS
 from purejaxrl.runs.cohorts import Cohort
 
-JOURNAL = Path(CHECKPOINTS, ".journal")
+JOURNAL = Path(CHECKPOINTS, "journal")
 
 
 class Outcome(TypedDict):

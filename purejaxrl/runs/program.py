@@ -156,7 +156,9 @@ class Program:
         def on_device(inputs: Inputs, state: PyTree, *shared: jax.Array) -> PyTree:
             def run(varying: dict[int, jax.Array], state: PyTree) -> PyTree:
                 leaves = inputs.shared | varying
-                experiment = self._structure.unflatten(leaves[i] for i in sorted(leaves))
+                experiment = jax.tree.unflatten(
+                    self._structure, [leaves[i] for i in sorted(leaves)]
+                )
                 result = one(experiment, state, *shared)
                 return jax.tree.map(self._watch_counter, result, _run_axes(result))
 
@@ -197,7 +199,8 @@ def _run_axes(node: PyTree) -> PyTree:
         return 0
     fields = dataclasses.fields(node) if dataclasses.is_dataclass(node) else ()
     shared = {(GetAttrKey(f.name),) for f in fields if f.metadata.get(SAME_IN_EVERY_RUN)}
-    return structure.unflatten(None if path in shared else _run_axes(x) for path, x in children)
+    axes = [None if path in shared else _run_axes(child) for path, child in children]
+    return jax.tree.unflatten(structure, axes)
 
 
 def _as_array(leaf: jax.typing.ArrayLike) -> np.ndarray:

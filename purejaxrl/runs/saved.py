@@ -12,7 +12,7 @@ import numpy as np
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.imports import is_placeholder, named_in
-from purejaxrl.core.run_folder import CONFIG, Settings
+from purejaxrl.core.run_folder import CONFIG, FORMAT_1_SPACES, Settings
 from purejaxrl.core.settings import AUTO
 from purejaxrl.envs.adapter import Env
 from purejaxrl.envs.make import make_env
@@ -118,7 +118,11 @@ def warn_of_differences(source: Path, number: int, env_id: str, options: Mapping
     if not (source / CONFIG).is_file():
         return
     (run,) = saved_runs(source, number)
-    left_out = [f"env.{key}={x}" for key, x in run.env_options.items() if key not in options]
+    left_out = [
+        f"env.{key}={x}"
+        for key, x in run.env_options.items()
+        if key not in (*options, FORMAT_1_SPACES)
+    ]
     if run.env_id != env_id and not is_placeholder(run.env_id):
         warnings.warn(f"The policy was trained on {run.env_id}, not {env_id}.", stacklevel=2)
     elif left_out:

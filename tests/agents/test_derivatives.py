@@ -7,10 +7,10 @@ from jax.flatten_util import ravel_pytree
 
 import purejaxrl as rl
 from purejaxrl.agents import curiosity, dqn, ppo, successor
-from tests.agents.cases import CONTRACT, DISCRETE, key
+from tests.agents.cases import CASES, CONTRACT, DISCRETE, key
 
-# These differ from one that is checked only in their defaults.
-SAME_EQUATIONS = {"ddpg", "c51", "sac", "pqn", "sarsa", "a2c", "recurrent pqn"}
+# Each of these runs the same code as a case that is checked.
+SAME_EQUATIONS = {"ddpg", "c51", "sac", "sarsa", "a2c", "recurrent pqn"}
 STEP = 2e-3
 
 
@@ -29,9 +29,11 @@ def directions(inputs):
         yield name, zeros | {name: drawn}
 
 
-@pytest.mark.parametrize("name", [name for name in CONTRACT if name not in SAME_EQUATIONS])
+@pytest.mark.parametrize(
+    "name", [*(name for name in CONTRACT if name not in SAME_EQUATIONS), "on-policy successor"]
+)
 def test_an_update_has_the_derivatives_of_finite_differences(name):
-    case = CONTRACT[name]
+    case = CASES[name]
     state, batch = case.state, case.batch
     rewards = batch.reward, batch.n_step and batch.n_step.reward
     inputs = {part: getattr(state, part) for part in ("config", "params", "target_params")}

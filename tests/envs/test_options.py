@@ -103,7 +103,7 @@ def test_every_option_refuses_nonsense_by_name(name):
         ("CartPole-v1", "max_steps_in_episode", 1e12, "at most 2,147,483,647"),
         ("BernoulliBandit-misc", "max_steps_in_episode", 1e12, "at most 2,147,483,647"),
         ("CartPole-v1", "length", 0, "above 0"),
-        ("CartPole-v1", "gravity", np.ones(2), "one number"),
+        ("CartPole-v1", "tau", np.array([0.1, -1.0]), "above 0"),
         ("Pendulum-v1", "max_torque", -1, "above 0"),
         ("Acrobot-v1", "available_torque", [-1, 1], "list of 3"),
         ("MountainCarContinuous-v0", "min_action", 2, "below env.max_action"),
@@ -115,7 +115,7 @@ def test_every_option_refuses_nonsense_by_name(name):
         ("DiscountingChain-bsuite", "n_actions", 6, "reward_timestep needs an entry"),
         ("DiscountingChain-bsuite", "reward_timestep", [1.5] * 5, "whole number"),
         ("FourRooms-misc", "goal_fixed", [0, 0], "is a wall"),
-        ("FourRooms-misc", "fail_prob", 0.9, "0.75"),
+        ("FourRooms-misc", "fail_prob", 1.5, r"in \[0, 1\]"),
         ("MetaMaze-misc", "rf_size", 4, "odd"),
         ("Pong-misc", "paddle_half_height", 15, "does not fit"),
         ("FrozenLake-misc", "desc", ["SF", "HF"], "one G"),
@@ -187,3 +187,14 @@ def test_those_that_gymnax_cannot_trace_with_64_bits_step_all_the_same(name):
 
 def test_the_catalog_covers_gymnax():
     assert sorted(CATALOG) == sorted(gymnax.registered_envs)
+
+
+def test_what_gymnax_could_run_is_still_accepted():
+    assert rl.make_env("CartPole-v1", gravity=np.array([9.0, 10.0])).params.gravity.shape == (2,)
+    with pytest.warns(UserWarning, match="above 0.75"):
+        rl.make_env("FourRooms-misc", fail_prob=0.9)
+
+
+def test_a_late_reward_lengthens_the_discounting_chain():
+    env = rl.make_env("DiscountingChain-bsuite", reward_timestep=[1, 3, 10, 30, 200])
+    assert env.params.max_steps_in_episode == 200

@@ -57,3 +57,12 @@ def test_the_old_reading_is_kept_warned_of_and_written_down(tmp_path):
 def test_other_environments_are_not_affected(tmp_path):
     job = read(tmp_path / "config.toml", 1, "tests.tiny_envs:match_cue")
     assert "format_1" not in config_file.as_text(job)
+
+
+def test_a_folder_from_before_an_environment_was_mended_warns(tmp_path):
+    with pytest.warns(UserWarning, match="before MountainCarContinuous-v0 was corrected"):
+        path = tmp_path / "config.toml"
+        path.write_text(
+            'format = 1\n[agent]\nname = "sac"\n[env]\nid = "MountainCarContinuous-v0"\n'
+        )
+        config_file.read(path)

@@ -180,16 +180,20 @@ def change_the_manifest(checkpoint):
     ],
 )
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(unbroken, crashed, damage):
-    damage(max((crashed / "checkpoints").iterdir()))
+    damage(max((crashed / "checkpoints").glob("0*")))
     with pytest.warns(UserWarning, match="is damaged.*the one before"):
         assert resume(crashed)[0] == (8, STEPS[2])
     assert not differences(crashed, unbroken[0].folder)
 
 
 @pytest.mark.filterwarnings("ignore:The checkpoint")
-@pytest.mark.parametrize("lost", ["checkpoints", "checkpoints/.journal"])
-def test_with_no_usable_checkpoint_the_run_starts_again(unbroken, crashed, lost):
-    (crashed / lost).rename(crashed.parent / "elsewhere")
+def test_with_no_usable_checkpoint_the_run_starts_again_only_when_told(unbroken, crashed):
+    (crashed / "checkpoints/journal").unlink()
+    kept = sorted((crashed / "checkpoints").iterdir())
+    with pytest.raises(rl.UsageError, match="journal is missing"):
+        resume(crashed)
+    assert sorted((crashed / "checkpoints").iterdir()) == kept
+    shutil.rmtree(crashed / "checkpoints")
     assert resume(crashed)[0] == (0, STEPS[0])
     assert not differences(crashed, unbroken[0].folder)
     assert events(crashed, 0) == events(unbroken[0].folder, 0)
@@ -237,7 +241,7 @@ def test_a_write_that_orbax_cannot_finish_leaves_the_last_checkpoint(crashed, tm
 
 
 def test_checkpoints_leave_logging_as_it_was(crashed, monkeypatch):
-    position = checkpoints.read_position(max((crashed / "checkpoints").iterdir()))
+    position = checkpoints.read_position(max((crashed / "checkpoints").glob("0*")))
     state = {"x": jax.numpy.arange(2.0)}
     like = {"x": jax.ShapeDtypeStruct((2,), np.float32, sharding=state["x"].sharding)}
     import orbax.checkpoint  # noqa: F401  (it makes the logger)
@@ -247,7 +251,7 @@ def test_checkpoints_leave_logging_as_it_was(crashed, monkeypatch):
     monkeypatch.setattr(logging.root, "handlers", [])
     checkpoints.save(crashed, position, state)
     assert (logger.level, logging.root.handlers) == (logging.INFO, [])
-    restored = checkpoints.restore(max((crashed / "checkpoints").iterdir()), like)
+    restored = checkpoints.restore(max((crashed / "checkpoints").glob("0*")), like)
     assert (logger.level, logging.root.handlers) == (logging.INFO, [])
     assert restored["x"].tolist() == [0, 1]
 
@@ -339,7 +343,7 @@ def test_the_work_for_each_run_does_not_grow_with_their_number(tmp_path, monkeyp
 
     def counted_commit(partial, position, arrays):
         commit(partial, position, arrays)
-        work[-1][0] += (max(partial.parent.iterdir()) / "manifest.json").stat().st_size
+        work[-1][0] += (max(partial.parent.glob("0*")) / "manifest.json").stat().st_size
         work[-1][1] = position.journal_bytes
 
     def counted_key(self, cohort):
@@ -387,7 +391,7 @@ def test_what_cannot_be_resumed_is_refused_untouched(crashed):
     config.write_text(config.read_text().replace("steps = 400", "steps = 800"))
     with pytest.raises(rl.UsageError, match="has changed since the run began"):
         resume(crashed)
-    manifest = max((crashed / "checkpoints").iterdir()) / "manifest.json"
+    manifest = max((crashed / "checkpoints").glob("0*")) / "manifest.json"
     manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(rl.UsageError, match=r"format 3.*Upgrade"):
         resume(crashed)

@@ -55,7 +55,7 @@ def test_a_checkpoint_of_format_1_outlives_its_rows_being_saved_again(tmp_path, 
         if form == "emptied":
             with pytest.raises(rl.UsageError, match="no readable row for run 0 at step 76"):
                 rl.resume(folder, **options)
-            assert [path.name for path in folder.glob("checkpoints/*")] == ["000006"]
+            assert [path.name for path in folder.glob("checkpoints/0*")] == ["000006"]
             return
         with pytest.raises(tiny_run.Crash):
             rl.resume(folder, **options)
