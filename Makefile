@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.installed
 	$(BIN)/purejaxrl train dqn CartPole-v1 --seeds 16
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n auto --dist loadfile
+	$(BIN)/pytest -q -n auto --dist loadfile -m 'not slow'
+
+test-slow: $(VENV)/.installed-test
+	$(BIN)/pytest -q -n auto -m slow
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -13,6 +13,8 @@ from PIL import Image
 
 from purejaxrl.cli.main import cli
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 # Where the number that each prints last must lie, and what it is without learning.
 LEARNED = {

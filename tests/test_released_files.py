@@ -12,6 +12,8 @@ import pytest
 import purejaxrl as rl
 from tests.fixtures.store_released import CASES, actions
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).parent / "fixtures" / "released"
 # Far above the rounding that differs between machines, and far below what a lost array changes.
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}

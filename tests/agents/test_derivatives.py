@@ -9,6 +9,8 @@ import purejaxrl as rl
 from purejaxrl.agents import curiosity, dqn, ppo, successor
 from tests.agents.cases import CASES, CONTRACT, DISCRETE, key
 
+pytestmark = pytest.mark.slow
+
 # Each of these runs the same code as a case that is checked.
 SAME_EQUATIONS = {"ddpg", "c51", "sac", "sarsa", "a2c", "recurrent pqn"}
 STEP = 2e-3

@@ -14,6 +14,8 @@ from benchmarks.kill_and_resume import kill_during
 from tests.runs import tiny_run
 from tests.runs.tiny_run import EVALUATIONS, SEEDS, table
 
+pytestmark = pytest.mark.slow
+
 
 @contextlib.contextmanager
 def two_processes(*arguments, cache):

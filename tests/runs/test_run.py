@@ -116,7 +116,7 @@ def test_the_folder_and_the_callback_hold_the_same_rows(unbroken):
     ]
     summary = json.loads((result.folder / "summary.json").read_text())
     assert summary == result.summary
-    assert (summary["format"], summary["agent"], summary["env_steps"]) == (1, "dqn", 400)
+    assert (summary["format"], summary["agent"], summary["env_steps"]) == (2, "dqn", 400)
     assert [run["seed"] for run in summary["runs"]] == list(range(3, 3 + SEEDS))
     assert summary["ranking"][0]["iqm"]["value"] == trim_mean(summary["final_returns"], 0.25) == 1
     assert summary["versions"]["jax"] == jax.__version__

@@ -10,6 +10,8 @@ from tests.agents import layout
 from tests.agents.equations_of_actors import critic_values
 from tests.training.untuned import cue_demonstrations, trained, untuned
 
+pytestmark = pytest.mark.slow
+
 
 class OwnNetwork(nn.Module):
     @nn.compact

@@ -12,6 +12,8 @@ import purejaxrl as rl
 from tests import tiny_envs
 from tests.training.untuned import KEY, traced, untuned
 
+pytestmark = pytest.mark.slow
+
 # Seven iterations of learning between three evaluations, so the stretches are of unequal length.
 SHORT = {"steps": 36, "loop.num_envs": 4, "evaluation.count": 3, "evaluation.final_episodes": 2}
 SHORT |= {"agent.network.hidden_sizes": [4], "agent.network.activation": "tanh"}

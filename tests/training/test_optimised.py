@@ -7,6 +7,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 # Random play scores about 22 on CartPole and −1,200 on Pendulum.
 RUNS = [
     ("dqn", "CartPole-v1", ["--steps", "30000", "--set", "memory.prioritized=true"], 100),
