@@ -15,6 +15,8 @@ from tests.fixtures.store_released import CASES, actions
 pytestmark = pytest.mark.slow
 
 STORED = Path(__file__).parent / "fixtures" / "released"
+# The later formats of a run folder and its checkpoints.
+LATER = ["format_2/prioritized_n_step"]
 # Far above the rounding that differs between machines, and far below what a lost array changes.
 CLOSE = {"rtol": 1e-3, "atol": 1e-4}
 
@@ -36,7 +38,7 @@ def test_a_policy_takes_the_same_actions(case):
     np.testing.assert_allclose(found, expected["actions"], **CLOSE)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [*CASES, *LATER])
 def test_an_unfinished_run_ends_the_same(case, tmp_path):
     (policy, expected), rows = released(case), []
     shutil.unpack_archive(STORED / f"{case}.zip", tmp_path)
