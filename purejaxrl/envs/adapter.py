@@ -70,7 +70,7 @@ class Definition:
 
     def call(self, method: Callable[..., Any], key: jax.Array, *arguments: Any) -> Any:
         """Call the environment's `reset` or `step`."""
-        if self.narrow and jax.config.jax_enable_x64:
+        if self.narrow and jax.enable_x64.value:
             arguments = jax.tree.map(_in_32_bits, arguments)
         with precision(self.narrow):
             try:

@@ -266,6 +266,7 @@ def test_files_that_a_killed_attempt_left_half_written_are_deleted(crashed):
 
 def test_a_failed_write_gives_its_space_back_also_after_late_writes(crashed, monkeypatch):
     before = sorted((crashed / "checkpoints").iterdir())
+    newest = max(crashed.glob("checkpoints/0*"))
     late = [crashed / "checkpoints" / "partial" / name for name in ("first", "second")]
 
     def full(*_):
@@ -275,7 +276,7 @@ def test_a_failed_write_gives_its_space_back_also_after_late_writes(crashed, mon
     clock = SimpleNamespace(sleep=lambda _: late and late.pop().mkdir(parents=True))
     monkeypatch.setattr(checkpoints, "time", clock)
     with pytest.raises(OSError, match="No space left"):
-        checkpoints.save(crashed, checkpoints.read_position(before[-1]), {"x": np.ones(2)})
+        checkpoints.save(crashed, checkpoints.read_position(newest), {"x": np.ones(2)})
     assert not late and sorted((crashed / "checkpoints").iterdir()) == before
 
 
