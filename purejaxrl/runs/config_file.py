@@ -35,7 +35,7 @@ _MENDED_SINCE_FORMAT_1 = (
     *("Asterix-MinAtar", "MountainCarContinuous-v0", "DiscountingChain-bsuite"),
     *("SimpleBandit-bsuite", "Pong-misc", "MetaMaze-misc"),
 )
-# A pattern, because the list of environments would import JAX.
+# A pattern, because listing the environments imports gymnax, which starts JAX.
 _BUILT_IN_ID = r"\w+-(MinAtar|bsuite|misc|playground)|(CartPole|Pendulum|Acrobot|MountainCar)-v\d"
 _TABLES = ("agent", "env", "loop", "memory", "evaluation", "curiosity", "sweep")
 
