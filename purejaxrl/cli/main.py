@@ -30,7 +30,7 @@ for command in (train, resume, evaluate, estimate, listing, report, data, collec
 
 def main() -> None:
     """Run the command. A user's mistake ends with status 2 and no traceback."""
-    gc.set_threshold(50_000)  # Importing and tracing make millions of objects that stay.
+    gc.set_threshold(1_000_000)  # Importing and tracing make millions of objects that stay.
     try:
         with own_errors():
             cli(prog_name="purejaxrl")

@@ -87,7 +87,10 @@ class Program:
             # Most of XLA's work on one part is serial, and the next is traced meanwhile.
             pool = ThreadPoolExecutor(available_cores() if jax.process_count() == 1 else 1)
             try:
-                jobs = {name: pool.submit(part.lower().compile) for name, part in self._traced()}
+                jobs = {
+                    name: pool.submit(part.lower().compile, _compiler_options(name))
+                    for name, part in self._traced()
+                }
             finally:
                 pool.shutdown(wait=False)
             self._compiled = jobs
@@ -119,11 +122,11 @@ class Program:
 
     def warm_up(self, inputs: Inputs, state: RunState, iterations: int) -> RunState:
         """See `loop.warm_up`. The state is donated."""
-        return self._compiled["warm_up"].result()(inputs, state, np.int32(iterations))
+        return self._compiled["advance"].result()(inputs, state, np.int32([iterations, 0]))
 
     def advance(self, inputs: Inputs, state: RunState, iterations: int) -> RunState:
         """See `loop.advance`. The state is donated."""
-        return self._compiled["advance"].result()(inputs, state, np.int32(iterations))
+        return self._compiled["advance"].result()(inputs, state, np.int32([0, iterations]))
 
     def report(
         self, inputs: Inputs, state: RunState, final: bool = False
@@ -145,12 +148,10 @@ class Program:
 
     def _traced(self) -> Iterator[tuple[str, jax.stages.Traced]]:
         given, parts = (self._example, self.state_shapes), self._parts
+        yield "advance", parts.trace(_warm_up_and_advance, True, *given, np.zeros(2, np.int32))
         yield "first_state", self._start
-        yield "advance", parts.trace(loop.advance, True, *given, np.int32(0))
         if self._plan.pretrain_updates:
             yield "pretrain", parts.trace(loop.pretrain, True, *given, np.int32(0))
-        if self._plan.warmup_iterations:
-            yield "warm_up", parts.trace(loop.warm_up, True, *given, np.int32(0))
         # The runs that are scored together may be from different steps, as their best ones are.
         yield "report", parts.over_runs(loop.report, True, apart=True).trace(*given, np.False_)
         if _worth_a_wide_evaluation():
@@ -198,6 +199,19 @@ def _parts(key: Any, devices: tuple[jax.Device, ...], also: Hashable) -> Lifted:
 
 def _from_seed(experiment: Experiment, seed: jax.Array) -> RunState:
     return loop.first_state(experiment, jax.random.key(seed))
+
+
+def _warm_up_and_advance(experiment: Experiment, state: RunState, counts: jax.Array) -> RunState:
+    """They share most of their kernels, which one program compiles once."""
+    return loop.advance(experiment, loop.warm_up(experiment, state, counts[0]), counts[1])
+
+
+def _compiler_options(part: str) -> dict[str, Any] | None:
+    """The set-up runs once, so on a CPU it is compiled with little effort."""
+    if part != "first_state" or jax.default_backend() != "cpu":
+        return None
+    plain = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return {"xla_backend_optimization_level": 1, **plain}
 
 
 def _worth_a_wide_evaluation() -> bool:

@@ -1,5 +1,5 @@
 """Philox 4x32-10 keys (Salmon 2011). On a CPU, every draw from JAX's default, Threefry, compiles
-to a loop of several kernels; Philox fuses into the kernel that uses it.
+to a loop of several kernels; Philox is one kernel.
 
 These give the bits of JAX's own `philox4x32`. That one multiplies with `lax.mulhi`, which XLA's
 partitioner cannot read in jax 0.10 and 0.11, so it fails in any program over several devices.
@@ -13,6 +13,8 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.extend.random import define_prng_impl
 from jax.interpreters import batching, mlir
+
+from purejaxrl.networks.cpu import compute_once
 
 _NAME = "philox4x32"
 _ROUNDS = 10
@@ -82,7 +84,8 @@ def _seed(seed: jax.Array) -> jax.Array:
 
 def _split(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     zeros, position = _counters(shape)
-    return jnp.stack(_hash_p.bind(key[0], key[1], zeros, zeros, zeros, position)[:2], axis=-1)
+    words = _hash_p.bind(key[0], key[1], zeros, zeros, zeros, position)
+    return _hashed_once(jnp.stack(words[:2], axis=-1))
 
 
 def _fold_in(key: jax.Array, data: jax.Array) -> jax.Array:
@@ -94,7 +97,12 @@ def _random_bits(key: jax.Array, width: int, shape: tuple[int, ...]) -> jax.Arra
     a, b, c, d = _hash_p.bind(key[0], key[1], zeros, position, zeros, zeros)
     if width == 64:
         return (a.astype(jnp.uint64) << 32) | b.astype(jnp.uint64)
-    return (a ^ b ^ c ^ d).astype(f"uint{width}")
+    return _hashed_once((a ^ b ^ c ^ d).astype(f"uint{width}"))
+
+
+def _hashed_once(bits: jax.Array) -> jax.Array:
+    """A CPU would compile the hash again into each kernel that reads a part of the bits."""
+    return compute_once(bits) if jax.default_backend() == "cpu" else bits
 
 
 # Under JAX's own name, so that a key stored by its name comes back with the same bits. It is then
