@@ -1,6 +1,7 @@
-"""What `train` and `resume` share: joining other processes, and ending with the right status."""
+"""What `train` and `resume` share: starting or joining processes, and the status at the end."""
 
 import contextlib
+import gc
 import ipaddress
 import os
 import signal
@@ -13,22 +14,60 @@ import click
 
 from purejaxrl.cli.options import option
 from purejaxrl.cli.startup import prepare_jax
-from purejaxrl.core.errors import UsageError
+from purejaxrl.cli.supervisor import supervise
+from purejaxrl.core.errors import RunError, UsageError
 from purejaxrl.storage.folder import MOST_RUNS
 
 _SLURM_VARIABLES = ("SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
+_MOST_WORKERS = 1024
 
 
 def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options for several processes, which the command passes on to `jax_started`."""
+    """Add the options for several processes, which the command passes on to `launch`."""
     for add in (
         click.option("--slurm", is_flag=True, help="Take those three from srun."),
         option("--process-id", "I", click.IntRange(min=0), "This one, from 0."),
         option("--processes", "N", click.IntRange(1, MOST_RUNS), "Processes in all."),
         option("--coordinator", "HOST:PORT", str, "Where process 0 listens."),
+        option(
+            "--workers",
+            "N",
+            click.IntRange(0, _MOST_WORKERS),
+            "Worker processes on a CPU, at most.  [default: one a core, if the job repays them]",
+        ),
     ):
         command = add(command)
     return command
+
+
+def launch(work: Callable[[], None], runs: int, workers: int | None, **cluster: Any) -> None:
+    """Do the work of a job of so many runs, in this process or in workers.
+
+    It always begins here, where the job's mistakes are found and its size is known.
+    """
+    import jax
+
+    from purejaxrl.runs.machine import available_cores
+    from purejaxrl.runs.process import split_cpu
+    from purejaxrl.runs.workers import WorkersWanted, offered
+
+    in_cluster = any(value not in (None, False) for value in cluster.values())
+    if workers and in_cluster:
+        raise UsageError("--workers is for one machine. With --processes, start one for each core.")
+    if workers:
+        split_cpu(workers, runs=runs)
+    with jax_started(runs, **cluster):
+        if workers and (backend := jax.default_backend()) != "cpu":
+            raise UsageError(f"--workers is for CPUs, and JAX would train on a {backend.upper()}.")
+        if workers == 0 or in_cluster or jax.default_backend() != "cpu":
+            return work()
+        try:
+            with offered(insisting=workers is not None):
+                return work()
+        except WorkersWanted as wanted:
+            count = wanted.count
+        gc.collect()  # The job's data, which each worker reads for itself.
+        return supervise(work, count, available_cores())
 
 
 @contextlib.contextmanager
@@ -38,7 +77,6 @@ def jax_started(
     """Start JAX for a job of so many runs, and turn the ways it can stop into exit statuses."""
     import jax
 
-    from purejaxrl.runs.hosts import RunError
     from purejaxrl.runs.machine import own_gpu
 
     given = [value is not None for value in (coordinator, processes, process_id)]

@@ -1,7 +1,6 @@
 """The `purejaxrl` command. Commands import JAX inside their bodies, so that help is instant."""
 
 import errno
-import gc
 import sys
 
 import click
@@ -14,6 +13,7 @@ from purejaxrl.cli.evaluate import evaluate
 from purejaxrl.cli.listing import listing
 from purejaxrl.cli.report import report
 from purejaxrl.cli.resume import resume
+from purejaxrl.cli.startup import collect_garbage_rarely
 from purejaxrl.cli.train import train
 from purejaxrl.core.errors import UsageError, is_out_of_memory, own_errors
 
@@ -30,7 +30,7 @@ for command in (train, resume, evaluate, estimate, listing, report, data, collec
 
 def main() -> None:
     """Run the command. A user's mistake ends with status 2 and no traceback."""
-    gc.set_threshold(1_000_000)  # Importing and tracing make millions of objects that stay.
+    collect_garbage_rarely()
     try:
         with own_errors():
             cli(prog_name="purejaxrl")

@@ -1,13 +1,14 @@
 """`purejaxrl resume`."""
 
 import contextlib
+import functools
 import math
 from pathlib import Path
 from typing import Any
 
 import click
 
-from purejaxrl.cli.launch import cluster_options, jax_started
+from purejaxrl.cli.launch import cluster_options, launch
 from purejaxrl.cli.options import PATH, option, quiet_option, trust_option
 from purejaxrl.core.errors import UsageError
 from purejaxrl.storage import config
@@ -29,13 +30,15 @@ def resume(
 
     On the same machine it ends bit for bit where the unbroken run would have.
     """
-    from purejaxrl.runs import resuming
-
     runs = 1
     with contextlib.suppress(UsageError):  # `resume` says what is wrong with the folder.
         shared, sweep = config.settings_to_compare(config.read_in(folder.expanduser()))
         runs = shared["seeds"] * math.prod(map(len, sweep.values()))
-    with jax_started(runs, **cluster):
-        resuming.resume(
-            folder, checkpoint_seconds=checkpoint_seconds, progress=not quiet, same_code=same_code
-        )
+    options = {"checkpoint_seconds": checkpoint_seconds, "same_code": same_code}
+    launch(functools.partial(_resume, folder, progress=not quiet, **options), runs, **cluster)
+
+
+def _resume(folder: Path, **options: Any) -> None:
+    from purejaxrl.runs import resuming
+
+    resuming.resume(folder, **options)

@@ -1,16 +1,25 @@
 """What every command that computes does first. Importing the library does none of it."""
 
 import contextlib
+import functools
+import gc
 import os
 import re
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 from purejaxrl.core.errors import UsageError
 
 _CACHE_ERROR = r"Error (reading|writing) persistent compilation cache entry"
+shown_warnings: set[str] = set()
+
+
+def collect_garbage_rarely() -> None:
+    """Importing and tracing make millions of objects that stay."""
+    gc.set_threshold(1_000_000)
 
 
 def prepare_jax(runs: int = 1) -> None:
@@ -34,9 +43,31 @@ def prepare_jax(runs: int = 1) -> None:
     use_compile_cache()
 
 
+def prepare_worker(threads: int, said: set[str], pass_on: Callable[[str], None] | None) -> None:
+    """Likewise for a worker, which has one device. Warnings that were `said` are not repeated."""
+    collect_garbage_rarely()
+    os.environ["PJRT_NPROC"] = str(threads)  # The size of XLA's pool of threads.
+    os.environ.setdefault("OMP_NUM_THREADS", str(threads))
+
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 1)
+    prepare_jax(runs=1 if threads == 1 else 0)
+    shown_warnings.update(said)
+    warnings.showwarning = functools.partial(_show_warning, pass_on or say_once)
+
+
 def show_warnings_plainly() -> None:
     """Print each warning as one line, without the source that issued it."""
-    warnings.showwarning = _show_warning
+    shown_warnings.clear()
+    warnings.showwarning = functools.partial(_show_warning, say_once)
+
+
+def say_once(warning: str) -> None:
+    """Print a warning, unless that has been done."""
+    if warning not in shown_warnings:
+        shown_warnings.add(warning)
+        print("Warning:", warning, file=sys.stderr, flush=True)
 
 
 def _drop_damaged_entry() -> None:
@@ -54,11 +85,13 @@ def _drop_damaged_entry() -> None:
             return
 
 
-def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+def _show_warning(
+    say: Callable[[str], None], message: Warning | str, *_: object, **__: object
+) -> None:
     if failed := re.match(_CACHE_ERROR, str(message)):
         # A failed write costs only time later. If the disk is full, the run will say so.
         if failed[1] == "writing":
             return
         _drop_damaged_entry()
         message = "A program in the compile cache was damaged, and is compiled again."
-    print("Warning:", *str(message).split(), file=sys.stderr, flush=True)
+    say(" ".join(str(message).split()))

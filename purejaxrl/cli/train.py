@@ -1,19 +1,23 @@
 """`purejaxrl train`."""
 
+import functools
 import re
 import secrets
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from purejaxrl.cli.assignments import parse_settings, parse_sweep, parse_value
 from purejaxrl.cli.data import reading_options
-from purejaxrl.cli.launch import cluster_options, jax_started
+from purejaxrl.cli.launch import cluster_options, launch
 from purejaxrl.cli.options import PATH, option, quiet_option, trust_option
 from purejaxrl.core.errors import UsageError
 from purejaxrl.storage.folder import NO_ENV
+
+if TYPE_CHECKING:
+    from purejaxrl.runs.config_file import Request
 
 _SLOW_TO_CHECK = 1000
 
@@ -111,22 +115,35 @@ def train(
             raise UsageError(f"{key} is given twice, as {value} and as {values[key]}.")
     grid = parse_sweep(sweep)
 
-    from purejaxrl.runs import config_file, hosts, run
+    from purejaxrl.runs import config_file
 
     request = config_file.Request(values, grid, curiosity)
     if config is not None:
         request = config_file.read(config).with_overrides(request)
-    with jax_started(request.num_runs, **cluster):
-        if request.num_points >= _SLOW_TO_CHECK and not quiet and hosts.is_first():
-            click.echo(f"Checking {request.num_points:,} grid points.", err=True)
-        job = config_file.build_job(request)
-        folder = (
-            out.expanduser() if out else Path(hosts.on_first(lambda: _new_name(request.values)))
-        )
-        track = (*track, "tensorboard") if tensorboard else track
-        run.run_job(job, folder, checkpoint_seconds, progress=not quiet, track=track)
-        if not quiet and hosts.is_first():
-            click.echo(f"Wrote {folder}")
+    folder = out.expanduser() if out else _new_name(request.values)
+    track = (*track, "tensorboard") if tensorboard else track
+    work = functools.partial(_train, request, folder, checkpoint_seconds, track, quiet)
+    launch(work, request.num_runs, **cluster)
+
+
+def _train(
+    request: "Request",
+    out: Path | str,
+    checkpoint_seconds: float | None,
+    track: tuple[str, ...],
+    quiet: bool,
+) -> None:
+    """A folder that is given by name is a new one, and the first process's name counts."""
+    from purejaxrl.runs import config_file, hosts, run
+
+    speaks = hosts.is_first() and not quiet
+    if request.num_points >= _SLOW_TO_CHECK and speaks and not hosts.is_worker():
+        click.echo(f"Checking {request.num_points:,} grid points.", err=True)
+    job = config_file.build_job(request)
+    folder = out if isinstance(out, Path) else Path(hosts.on_first(lambda: out))
+    run.run_job(job, folder, checkpoint_seconds, progress=not quiet, track=track)
+    if speaks:
+        click.echo(f"Wrote {folder}")
 
 
 def _new_name(values: dict[str, Any]) -> str:

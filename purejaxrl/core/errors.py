@@ -1,4 +1,4 @@
-"""Errors: a user's mistake, and their simulator's own. This module imports nothing heavy."""
+"""Errors: a user's mistake, their simulator's own, and a run's. This imports nothing heavy."""
 
 import collections
 import contextlib
@@ -33,6 +33,17 @@ _failures: collections.deque[BaseException] = collections.deque(maxlen=16)
 
 class UsageError(ValueError):
     """A mistake in what was asked for. The message names the cause and the fix."""
+
+
+class RunError(OSError):
+    """A failure of the disk or of another process. The message says how to go on."""
+
+
+class LostContact(RunError):
+    """Another process of the job has ended."""
+
+    def __str__(self) -> str:
+        return "Lost contact with another process. Start all of them again with `purejaxrl resume`."
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -55,6 +55,11 @@ def trusting(trust: bool) -> Iterator[None]:
         _trusting.reset(token)
 
 
+def is_trusting() -> bool:
+    """Tell whether this is within such a block."""
+    return _trusting.get()
+
+
 @contextlib.contextmanager
 def named_in(file: Path, content: Mapping[str, object]) -> Iterator[None]:
     """Within this block, a file that is not trusted may import only what is built in.

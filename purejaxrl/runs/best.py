@@ -15,15 +15,14 @@ _SHARE_OF_FINAL_EPISODES = 1 / 8
 
 
 class Best:
-    """For the cohort under way. Its learners are on the host, with a row for each run.
+    """For the cohort under way. Its learners are on the host, with this process's rows.
 
     Of equal evaluations the latest counts. A run stops at the first that reaches `stop_at`, which
     is therefore its best. Its row of the cohort trains on, but nothing more is taken from it.
     """
 
-    def __init__(self, position: Position, stop_at: float | None):
-        self._position, self._stop_at = position, stop_at
-        self._runs = position.cohorts[0].runs
+    def __init__(self, position: Position, stop_at: float | None, own_runs: list[int]):
+        self._position, self._stop_at, self._runs = position, stop_at, own_runs
         self.learners: Learner | None = None
 
     @property

@@ -54,15 +54,28 @@ class Programs:
         """Return the cohort's program, which is traced on first use."""
         key = self.key(cohort)
         if key not in self._made:
-            experiments = [self._job.experiment(run) for run in self._groups[key[0]]]
-            self._made[key] = Program(experiments, cohort.width, jax.devices()[: cohort.width])
+            experiments = [self._job.experiment(run) for run in self.runs_like(cohort)]
+            width = len(hosts.own_rows(cohort.width))
+            self._made[key] = Program(experiments, width, jax.local_devices()[:width])
         return self._made[key]
+
+    def runs_like(self, cohort: Cohort) -> list[int]:
+        """Return all of the job's runs that differ from the cohort's only in floats."""
+        return self._groups[self._group_of[cohort.runs[0]]]
+
+    def bytes_of_a_run(self, cohort: Cohort) -> int:
+        """Guess the memory that one of the cohort's runs takes."""
+        experiment = self._job.experiment(cohort.runs[0])
+        # Every evaluation plays its episodes at once, not only the last.
+        widest = max(experiment.evaluation.episodes, experiment.evaluation.final_episodes)
+        evaluation = experiment.evaluation.replace(final_episodes=widest)
+        return bytes_per_run(experiment.replace(evaluation=evaluation), self.get(cohort))
 
     def share_that_fits(self, cohort: Cohort) -> float:
         """Return the free memory over that which the cohort's compiled program takes."""
         room = self._room = self._room or min(hosts.gather(room_per_device()))
         if _devices_share_memory():
-            room = room * jax.device_count() // min(cohort.width, jax.device_count())
+            room = room * hosts.device_count() // min(cohort.width, hosts.device_count())
         return room / max(self.get(cohort).bytes_needed(), 1)
 
     def key(self, cohort: Cohort) -> tuple[int, int]:
@@ -77,18 +90,15 @@ class Programs:
     def _divide(self, runs: list[int], room: int) -> list[Cohort]:
         experiment = self._job.experiment(runs[0])
         most = fastest_cpu_width(experiment) if jax.default_backend() == "cpu" else len(runs)
-        cohorts = balanced(runs, most)
-        # Every evaluation plays its episodes at once, not only the last.
-        widest = max(experiment.evaluation.episodes, experiment.evaluation.final_episodes)
-        evaluation = experiment.evaluation.replace(final_episodes=widest)
-        needed = bytes_per_run(experiment.replace(evaluation=evaluation), self.get(cohorts[0]))
+        first = balanced(runs, most)[0]
+        needed = self.bytes_of_a_run(first)
         if jax.default_backend() != "cpu":
             # Each host keeps the latest agents and the best, and copies those as they change.
-            agent = _bytes(self.get(cohorts[0]).state_shapes.learner) // cohorts[0].width
-            on_host = min(hosts.gather(_room_on_host())) // (4 * agent * jax.device_count() or 1)
-            most = max(1, min(most, on_host))
+            agent = _bytes(self.get(first).state_shapes.learner) // self.get(first).width
+            copies = 4 * agent * jax.local_device_count()
+            most = max(1, min(most, min(hosts.gather(_room_on_host())) // (copies or 1)))
         if needed > room and _devices_share_memory():
-            room *= jax.device_count()
+            room *= hosts.device_count()
             if needed <= room:
                 return balanced(runs, 1, devices=room // needed)
         if needed > room:
@@ -101,7 +111,7 @@ class Programs:
 
 def balanced(runs: list[int], most_per_device: int, devices: int | None = None) -> list[Cohort]:
     """Make few cohorts of one width, with little padding."""
-    devices = _devices_for(runs, devices or jax.device_count())
+    devices = _devices_for(runs, devices or hosts.device_count())
     rows = math.ceil(len(runs) / devices)
     count = math.ceil(rows / most_per_device)
     width = devices * math.ceil(rows / count)
@@ -110,7 +120,7 @@ def balanced(runs: list[int], most_per_device: int, devices: int | None = None) 
 
 def narrower(width: int, share: float) -> int | None:
     """Return a width of at most this `share` that divides a cohort evenly, if there is one."""
-    devices = min(width, jax.device_count())
+    devices = min(width, hosts.device_count())
     if (rows := width // devices) > 1:
         return devices * math.ceil(rows / math.ceil(rows / max(1, int(rows * share))))
     return max(1, int(width * share)) if width > 1 and _devices_share_memory() else None
@@ -118,7 +128,7 @@ def narrower(width: int, share: float) -> int | None:
 
 def refitted(cohort: Cohort) -> Cohort:
     """Return a cohort of the same runs for today's devices."""
-    devices = _devices_for(cohort.runs, jax.device_count())
+    devices = _devices_for(cohort.runs, hosts.device_count())
     return Cohort(cohort.runs, devices * math.ceil(len(cohort.runs) / devices))
 
 
@@ -177,7 +187,7 @@ def _room_on_host() -> int:
 
 def _devices_share_memory() -> bool:
     """CPU devices do, so idle ones leave more for the others. No process may be left idle."""
-    return jax.default_backend() == "cpu" and jax.process_count() == 1
+    return jax.default_backend() == "cpu" and hosts.is_alone()
 
 
 def _bytes(tree: PyTree) -> int:
@@ -186,7 +196,7 @@ def _bytes(tree: PyTree) -> int:
 
 def _devices_for(runs: list[int], devices: int) -> int:
     """Spare devices are left idle, unless that would leave a process with nothing to do."""
-    return min(devices, len(runs)) if jax.process_count() == 1 else devices
+    return min(devices, len(runs)) if hosts.is_alone() else devices
 
 
 def _size(count: int) -> str:

@@ -2,14 +2,15 @@
 
 import gc
 import signal
+import warnings
 from pathlib import Path
 from typing import NoReturn
 
 import jax
 
-from purejaxrl.core.errors import UsageError, is_out_of_memory, own_errors
+from purejaxrl.core.errors import LostContact, UsageError, is_out_of_memory, own_errors
 from purejaxrl.reports.wording import counted, title
-from purejaxrl.runs import hosts
+from purejaxrl.runs import hosts, workers
 from purejaxrl.runs.cohorts import Programs, memory_advice, narrower, refitted
 from purejaxrl.runs.job import Job
 from purejaxrl.runs.outputs import Outputs
@@ -35,7 +36,8 @@ class Driver:
         forget_stale_programs(job)
         self._programs = programs = Programs(job)
         with position.timing("compile"):
-            if position.devices != jax.device_count():
+            devices, before = hosts.device_count(), position.devices
+            if before != devices or any(c.width % hosts.link().size for c in position.cohorts):
                 begun = [
                     refitted(cohort)
                     for index, cohort in enumerate(position.cohorts)
@@ -43,10 +45,17 @@ class Driver:
                     or (index == 0 and position.iteration is not None)
                 ]
                 skip = {o["run"] for o in position.outcomes}.union(*(c.runs for c in begun))
-                position.cohorts, position.devices = begun + programs.plan(skip), jax.device_count()
+                position.cohorts, position.devices = begun + programs.plan(skip), devices
             programs.keep_only(position.cohorts)
             kinds = {programs.key(cohort): cohort for cohort in position.cohorts}.values()
             names = [name for c in kinds for name in programs.get(c).state_shapes.tally.columns]
+        workers.take_offer(job, programs, position.cohorts)
+        if before and min(before, len(job.runs)) != min(devices, len(job.runs)):
+            warnings.warn(
+                f"The run began on {counted(before, 'device')} and goes on with {devices}, so its "
+                "numbers may be rounded differently from here.",
+                stacklevel=4,
+            )
         self._program_count = len(kinds)
         position.metric_names = position.metric_names or list(dict.fromkeys(names))
 
@@ -68,7 +77,9 @@ class Driver:
                 self._train_cohorts(checkpoint)
             except Stopped as stopped:
                 self._end(stopped.number, "Stopped at a checkpoint.")
-            except Abandoned:
+            except (Abandoned, LostContact):  # Another process may have given up first.
+                if not self._stop.number:
+                    raise
                 self._end(self._stop.number, "Stopped without waiting. The last checkpoint stands.")
             finally:
                 self._job.close()
@@ -78,7 +89,7 @@ class Driver:
         position, programs, last = self._position, self._programs, None
         # On a CPU, training starts while evaluation is still being compiled. Elsewhere all parts
         # must be known to fit, and several processes must agree on that.
-        is_tight = jax.default_backend() != "cpu" or jax.process_count() > 1
+        is_tight = jax.default_backend() != "cpu" or not hosts.is_alone()
         while position.cohorts:
             cohort, share = position.cohorts[0], 1.0
             program = programs.get(cohort)
@@ -96,7 +107,7 @@ class Driver:
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error):
                     raise
-                if jax.process_count() > 1:  # The others cannot know, so all must start again.
+                if not hosts.is_alone():  # The others cannot know, so all must start again.
                     raise self._too_large(cohort) from error
                 share, checkpoint = 0.5, self._rewind(cohort)
             self._divide(cohort, share, checkpoint)
@@ -161,7 +172,8 @@ class Driver:
         size = f"{counted(job.seeds, 'seed')} x {max(x.env_steps for x in job.plans):,} {unit}"
         size = f"{len(job.points)} grid points x {size}" if job.sweep else size
         devices = min(position.devices, max((c.width for c in position.cohorts), default=1))
-        where = counted(devices, f"{jax.default_backend().upper()} device")
+        kind = "worker" if hosts.is_worker() else "device"
+        where = counted(devices, f"{jax.default_backend().upper()} {kind}")
         where += f", in {folder}" if folder else ""
         return (
             f"{title(job.settings[0]['agent.name'], job.settings[0]['env.id'])}: {size} on {where}"

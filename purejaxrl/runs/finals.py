@@ -20,7 +20,7 @@ ByRun = Mapping[int, Learner]
 
 
 class Finals:
-    """Every process calls `keep`, and the first one writes."""
+    """Every process calls `keep`, and writes its own runs."""
 
     def __init__(self, job: Job, folder: Path | None):
         self._job, self._folder = job, folder
@@ -34,10 +34,12 @@ class Finals:
             self.write_policies(folder, last, best)
             for run, learner in last.items():
                 states.write_state(folder, run, self._job.seeds, learner, self._job.experiment(run))
-            sync(folder / STATES)
+            if last:
+                sync(folder / STATES)
 
-        hosts.write(self._folder, save)
-        if self._folder is None:
+        if (folder := self._folder) is not None:
+            hosts.on_all(hosts.writing(folder)(lambda: save(folder)))
+        else:
             self._learners |= last
             self._best |= {run: self._policy(run, learner) for run, learner in best.items()}
 

@@ -1,16 +1,19 @@
-"""Keeping the processes of one run in step. With a single process all of this is free."""
+"""Keeping the processes of one job in step. With a single process all of this is free.
+
+They are a machine's workers, or those of `jax.distributed`. Each holds only its own runs' arrays.
+"""
 
 import contextlib
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from purejaxrl.core.errors import UsageError
+from purejaxrl.core.errors import LostContact, RunError, UsageError
 from purejaxrl.core.random_keys import unwrap_keys
 from purejaxrl.core.spec import PyTree
 from purejaxrl.storage.folder import CONFIG, locked, resume_command
@@ -19,25 +22,59 @@ _SMALLEST_MESSAGE = 256
 _T = TypeVar("_T")
 
 
-class RunError(OSError):
-    """A failure of the disk or of another process. The message says how to go on."""
+class Link(NamedTuple):
+    """A process's place among the others. `exchange` trades its message for those of all."""
+
+    rank: int
+    size: int
+    exchange: Callable[[bytes], list[bytes]]
+
+
+_workers: Link | None = None
+
+
+def join(workers: Link) -> None:
+    """Make this process one of a machine's workers."""
+    global _workers
+    _workers = workers
+
+
+def is_worker() -> bool:
+    """Tell whether this process has joined a machine's workers."""
+    return _workers is not None
+
+
+def link() -> Link:
+    """Return this process's place."""
+    return _workers or Link(jax.process_index(), jax.process_count(), _exchange_through_jax)
 
 
 def is_first() -> bool:
-    """Tell whether this is the process that writes the folder and prints."""
-    return jax.process_index() == 0
+    """Tell whether this is the process that writes the logs and prints."""
+    return link().rank == 0
+
+
+def is_alone() -> bool:
+    """Tell whether this process has the job to itself."""
+    return link().size == 1
+
+
+def device_count() -> int:
+    """Count the devices of all processes."""
+    return link().size * jax.local_device_count()
+
+
+def own_rows(width: int) -> range:
+    """Return the rows of a cohort that this process holds."""
+    rank, size, _ = link()
+    return range(rank * width // size, (rank + 1) * width // size)
 
 
 def gather(value: _T) -> list[_T]:
     """Return every process's `value`, which must fit in JSON. All of them must call this."""
-    if jax.process_count() == 1:
+    if is_alone():
         return [value]
-    message = json.dumps(value).encode()
-    longest = int(_all_gather(np.array([len(message)], np.int32)).max())
-    # JAX compiles the exchange anew for each size, so messages are padded to powers of two.
-    size = max(_SMALLEST_MESSAGE, 1 << longest.bit_length())
-    rows = _all_gather(np.frombuffer(message.ljust(size), np.uint8)[None])
-    return [json.loads(row.tobytes()) for row in rows]
+    return [json.loads(message) for message in link().exchange(json.dumps(value).encode())]
 
 
 def on_first(action: Callable[[], _T]) -> _T:
@@ -47,7 +84,7 @@ def on_first(action: Callable[[], _T]) -> _T:
 
 def on_all(action: Callable[[], _T]) -> list[_T]:
     """Act in every process. An error in one is raised in all, so that none is left waiting."""
-    if jax.process_count() == 1:
+    if is_alone():
         return [action()]
     try:
         value = action()
@@ -94,21 +131,32 @@ def holding(folder: Path | None) -> Iterator[None]:
         yield
 
 
+def copied(tree: PyTree) -> PyTree:
+    """Return NumPy copies of this process's rows. Keys become key data."""
+    # A view would stop the next call from reusing the array's memory.
+    return jax.tree.map(lambda array: np.array(unwrap_keys(array)), tree)
+
+
 def fetch(tree: PyTree) -> PyTree:
-    """Return NumPy copies of arrays that are spread over all devices. Keys become key data."""
+    """Like `copied`, with the rows of all processes. All of them must call this."""
+    arrays, structure = jax.tree.flatten(copied(tree))
+    if arrays and not is_alone():
+        messages = link().exchange(b"".join(array.tobytes() for array in arrays))
+        starts = np.cumsum([0, *(array.nbytes for array in arrays)])
+        arrays = [
+            np.concatenate([np.ndarray(x.shape, x.dtype, message, start) for message in messages])
+            for x, start in zip(arrays, starts, strict=False)
+        ]
+    return jax.tree.unflatten(structure, arrays)
 
-    def whole(array: jax.Array) -> np.ndarray:
-        array = unwrap_keys(array)
-        # A view would stop the next call from reusing the array's memory.
-        return np.array(array if array.is_fully_addressable else _all_gather(array))
 
-    return jax.tree.map(whole, tree)
-
-
-def _all_gather(array: jax.Array | np.ndarray) -> np.ndarray:
+def _exchange_through_jax(message: bytes) -> list[bytes]:
     try:
-        return multihost_utils.process_allgather(array, tiled=True)
+        lengths = multihost_utils.process_allgather(np.array([len(message)]), tiled=True)
+        # JAX compiles the exchange anew for each size, so messages are padded to powers of two.
+        size = max(_SMALLEST_MESSAGE, 1 << int(lengths.max()).bit_length())
+        padded = np.frombuffer(message.ljust(size), np.uint8)[None]
+        rows = multihost_utils.process_allgather(padded, tiled=True)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        raise RunError(
-            "Lost contact with another process. Start all of them again with `purejaxrl resume`."
-        ) from error
+        raise LostContact from error
+    return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]

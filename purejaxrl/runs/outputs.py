@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from purejaxrl.core.errors import RunError
 from purejaxrl.reports.summary import divergence
 from purejaxrl.runs import hosts, result
 from purejaxrl.runs.finals import Finals
@@ -169,18 +170,20 @@ def save_checkpoint(folder: Path, position: Position, **trees: object) -> None:
     """Write a checkpoint. Each process writes the runs on its own devices."""
     named = {name: checkpoint_arrays.named_arrays(x) for name, x in trees.items() if x is not None}
 
+    rank, size, _ = hosts.link()
+
     @hosts.writing(folder)
     def write() -> dict[str, int]:
         files: dict[str, int] = {}
         for name, arrays in named.items():
-            files |= checkpoint_arrays.write(folder / checkpoints.PARTIAL, name, arrays)
+            files |= checkpoint_arrays.write(folder / checkpoints.PARTIAL, name, arrays, rank)
         return files
 
     try:
         hosts.write(folder, checkpoints.begin)
         files = {name: checksum for own in hosts.on_all(write) for name, checksum in own.items()}
-        hosts.write(folder, lambda _: checkpoints.commit(folder, position, named, files))
-    except hosts.RunError:
+        hosts.write(folder, lambda _: checkpoints.commit(folder, position, named, files, size))
+    except RunError:
         if hosts.is_first():
             checkpoints.discard(folder)
         raise

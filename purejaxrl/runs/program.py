@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from purejaxrl.core.agent import Metrics
 from purejaxrl.core.random_keys import wrap_keys
 from purejaxrl.core.spec import PyTree
 from purejaxrl.experiments.experiment import Experiment
+from purejaxrl.runs import hosts
 from purejaxrl.runs.lifting import RUNS, Inputs, Lifted
 from purejaxrl.runs.machine import available_cores
 from purejaxrl.training import loop
@@ -34,7 +35,7 @@ class Program:
     """Trains `width` runs a call. Every array of its `RunState` has a leading axis of runs.
 
     `experiments` are all that it will be given; they have one `program_key`. `width` is a
-    multiple of the number of devices.
+    multiple of the number of `devices`, which are this process's own.
     """
 
     def __init__(
@@ -69,7 +70,7 @@ class Program:
         return self._arranged(experiments, seeds, self._place)
 
     def placed(self, **fields: PyTree) -> dict[str, Any]:
-        """Undo `hosts.fetch` for some fields of the state."""
+        """Undo `hosts.copied` for some fields of the state."""
 
         def place(array: np.ndarray, like: jax.ShapeDtypeStruct) -> jax.Array:
             return wrap_keys(self._place(array, P(RUNS)), like)
@@ -84,16 +85,7 @@ class Program:
         """
         began = time.perf_counter()
         if not self._compiled:
-            # Most of XLA's work on one part is serial, and the next is traced meanwhile.
-            pool = ThreadPoolExecutor(available_cores() if jax.process_count() == 1 else 1)
-            try:
-                jobs = {
-                    name: pool.submit(part.lower().compile, _compiler_options(name))
-                    for name, part in self._traced()
-                }
-            finally:
-                pool.shutdown(wait=False)
-            self._compiled = jobs
+            self._compiled = self._shared_out() if hosts.is_worker() else self._in_threads()
         for name, job in self._compiled.items():
             if evaluation or name != "report":
                 job.result()
@@ -122,11 +114,15 @@ class Program:
 
     def warm_up(self, inputs: Inputs, state: RunState, iterations: int) -> RunState:
         """See `loop.warm_up`. The state is donated."""
-        return self._compiled["advance"].result()(inputs, state, np.int32([iterations, 0]))
+        return self._compiled["advance"].result()(
+            inputs, state, np.array([iterations, 0], np.int32)
+        )
 
     def advance(self, inputs: Inputs, state: RunState, iterations: int) -> RunState:
         """See `loop.advance`. The state is donated."""
-        return self._compiled["advance"].result()(inputs, state, np.int32([0, iterations]))
+        return self._compiled["advance"].result()(
+            inputs, state, np.array([0, iterations], np.int32)
+        )
 
     def report(
         self, inputs: Inputs, state: RunState, final: bool = False
@@ -145,6 +141,26 @@ class Program:
             return state, self._compiled["final_return"].result()(inputs, state)
         state, metrics = self.report(inputs, state, final=True)
         return state, metrics["eval_return"]
+
+    def _in_threads(self) -> dict[str, Future[jax.stages.Compiled]]:
+        """Most of XLA's work on one part is serial, and the next is traced meanwhile."""
+        pool = ThreadPoolExecutor(available_cores() if hosts.is_alone() else 1)
+        try:
+            return {name: pool.submit(_compile, name, x.lower()) for name, x in self._traced()}
+        finally:
+            pool.shutdown(wait=False)
+
+    def _shared_out(self) -> dict[str, Future[jax.stages.Compiled]]:
+        """One worker compiles each part, and the others then find it in JAX's cache on disk."""
+        rank, size, _ = hosts.link()
+        parts = {name: part.lower() for name, part in self._traced()}
+        # The first part takes as long as all the rest.
+        own = [name for index, name in enumerate(parts) if min(index, size - 1) == rank]
+        with ThreadPoolExecutor(1) as pool:
+            jobs = {name: pool.submit(_compile, name, parts.pop(name)) for name in own}
+            wait(jobs.values())
+            hosts.gather(None)
+            return jobs | {name: pool.submit(_compile, name, x) for name, x in parts.items()}
 
     def _traced(self) -> Iterator[tuple[str, jax.stages.Traced]]:
         given, parts = (self._example, self.state_shapes), self._parts
@@ -206,12 +222,14 @@ def _warm_up_and_advance(experiment: Experiment, state: RunState, counts: jax.Ar
     return loop.advance(experiment, loop.warm_up(experiment, state, counts[0]), counts[1])
 
 
-def _compiler_options(part: str) -> dict[str, Any] | None:
+def _compile(name: str, part: jax.stages.Lowered) -> jax.stages.Compiled:
     """The set-up runs once, so on a CPU it is compiled with little effort."""
-    if part != "first_state" or jax.default_backend() != "cpu":
-        return None
-    plain = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return {"xla_backend_optimization_level": 1, **plain}
+    if name != "first_state" or jax.default_backend() != "cpu":
+        return part.compile()
+    options: dict[str, Any] = {"xla_backend_optimization_level": 1}
+    if jax.__version_info__ < (0, 11):
+        options["xla_cpu_use_fusion_emitters"] = False
+    return part.compile(options)
 
 
 def _worth_a_wide_evaluation() -> bool:

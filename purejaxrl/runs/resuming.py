@@ -3,19 +3,16 @@
 import functools
 import os
 import sys
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 from flax import linen as nn
 
 from purejaxrl.core.errors import UsageError
 from purejaxrl.core.imports import trusting
 from purejaxrl.reports import records
 from purejaxrl.reports.summary import read_summary
-from purejaxrl.reports.wording import counted
 from purejaxrl.runs import config_file, hosts, inputs, recovery, sources, trackers
 from purejaxrl.runs.driver import Driver
 from purejaxrl.runs.finals import Finals
@@ -123,11 +120,5 @@ def _position(stored: config.StoredConfig, checkpoint: Path | None) -> Position:
         raise UsageError(
             f"{stored.path} has changed since the run began. Put it back as it was, or start a "
             "new run from it with `purejaxrl train --config`."
-        )
-    if position.devices not in (0, jax.device_count()):
-        warnings.warn(
-            f"The run began on {counted(position.devices, 'device')} and goes on with "
-            f"{jax.device_count()}, so its numbers may be rounded differently from here.",
-            stacklevel=4,
         )
     return position

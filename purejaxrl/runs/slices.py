@@ -44,12 +44,14 @@ class Slices:
     ):
         self._job, self._position, self._outputs = job, position, outputs
         self._progress, self._stop, self._program = progress, stop, program
-        self._runs = position.cohorts[0].runs
-        experiments = [job.experiment(run) for run in self._runs]
-        self._inputs = program.inputs(experiments, [job.seed(run) for run in self._runs])
+        self._runs, self._rows = position.cohorts[0].runs, hosts.own_rows(position.cohorts[0].width)
+        self._own_runs = self._runs[self._rows.start : self._rows.stop]
+        self._trained_runs = self._own_runs or self._runs[-1:]  # Spare rows repeat the last run.
+        experiments = [job.experiment(run) for run in self._trained_runs]
+        self._inputs = program.inputs(experiments, [job.seed(run) for run in self._trained_runs])
         self._experiment, self._plan = experiments[0], job.plan(self._runs[0])
         self._clock = SaveClock(position.checkpoint_seconds)
-        self._best = Best(position, job.stop_at)
+        self._best = Best(position, job.stop_at, self._own_runs)
         self._latest: Learner | None = None  # On the host, from the last evaluation or signal.
         self._lengths: dict[str, int] = {}  # Of each part's next slice.
         self._seconds_per_episode: float | None = None
@@ -72,7 +74,7 @@ class Slices:
             raise Stopped(number)
 
     def _restored(self, checkpoint: Path | None) -> RunState | None:
-        position, rows = self._position, list(range(len(self._runs)))
+        position, stored = self._position, self._runs
         if position.iteration is None:
             if (holder := position.holder(self._runs[0])) is None:
                 return None
@@ -80,12 +82,12 @@ class Slices:
             checkpoint = self._outputs.folder / CHECKPOINTS / holder[0]
             hosts.on_first(lambda: checkpoints.require_intact(checkpoint))
             position.enter_cohort(checkpoints.read_position(checkpoint))
-            rows = list(map(holder[1].index, self._runs))
+            stored = holder[1]
             self._progress.add(self._steps(position.iteration or 0), None)
         assert checkpoint is not None
-        shapes = self._program.state_shapes
+        shapes, rows = self._program.state_shapes, list(map(stored.index, self._trained_runs))
         if position.best_rows:
-            self._best.learners = hosts.fetch(
+            self._best.learners = hosts.copied(
                 checkpoints.restore(checkpoint, shapes.learner, rows, "best")
             )
         state = checkpoints.restore(checkpoint, shapes, rows)
@@ -144,7 +146,7 @@ class Slices:
                 best = best and self._program.placed(learner=best)["learner"]
                 self._outputs.checkpoint(self._position, state, best)
         if any(signals):
-            self._latest = hosts.fetch(state.learner)
+            self._latest = hosts.copied(state.learner)
             raise Stopped(max(signals))
         return min(lengths)
 
@@ -201,7 +203,7 @@ class Slices:
         self._outputs.add(rows)
         self._position.evaluated = iteration
         self._position.last_rows = rows if iteration == self._plan.iterations else []
-        self._latest = latest = hosts.fetch(state.learner)
+        self._latest = latest = hosts.copied(state.learner)
         if self._experiment.env:
             self._best.note(rows, latest)
             self._progress.score(np.array([x["eval_return"] for x in (*rows, *stopped.values())]))
@@ -211,12 +213,11 @@ class Slices:
         """Score and keep each run's last policy, and its best if that is another."""
         best, config = self._best, self._experiment.evaluation
         last_rows = {row["run"]: row for row in self._position.last_rows} | best.stopped
-        learners, diverged_at = (
-            best.ended(hosts.fetch(state.learner)),
-            hosts.fetch(state.diverged_at),
-        )
+        learners = best.ended(hosts.copied(state.learner))
+        diverged_at = hosts.fetch(state.diverged_at)
         diverged_at[[self._runs.index(run) for run in best.stopped]] = NOT_DIVERGED
-        ended = {"learner": learners, "diverged_at": diverged_at} if best.stopped else {}
+        own = diverged_at[self._rows]
+        ended = {"learner": learners, "diverged_at": own} if best.stopped else {}
         state, finals = self._score(
             self._program.final_return, state, config.final_episodes, **ended
         )
@@ -228,8 +229,8 @@ class Slices:
                     state,
                     config.episodes,
                     learner=best.learners,
-                    diverged_at=np.full_like(diverged_at, NOT_DIVERGED),
-                    iteration=np.full_like(diverged_at, number),
+                    diverged_at=np.full_like(own, NOT_DIVERGED),
+                    iteration=np.full_like(own, number),
                 )
                 fresh.append(metrics["eval_return"].astype(float))
         if self._experiment.env:
@@ -262,9 +263,9 @@ class Slices:
         )
 
     def _leave_policies(self) -> None:
-        """The other processes may be gone, so the first does not wait for them."""
+        """The other processes may be gone, so each writes its own and waits for none."""
         folder, best = self._outputs.folder, self._best
-        if folder and hosts.is_first():
+        if folder:
             last = self._by_run(best.ended(self._latest), self._runs) if self._latest else {}
             with hosts.writing(folder):
                 self._outputs.finals.write_policies(
@@ -272,8 +273,13 @@ class Slices:
                 )
 
     def _by_run(self, learners: Learner | None, runs: Iterable[int]) -> dict[int, Learner]:
-        like, row_of = self._program.state_shapes.learner, {x: i for i, x in enumerate(self._runs)}
-        return {run: jax.tree.map(wrap_keys, take(learners, row_of[run]), like) for run in runs}
+        """Split up this process's share of the `runs`, or without a folder, all of them."""
+        held, like = self._own_runs, self._program.state_shapes.learner
+        if self._outputs.folder is None:
+            held, learners = self._runs, hosts.fetch(learners)
+        wanted = set(runs)
+        rows = {run: row for row, run in enumerate(held) if run in wanted}
+        return {run: jax.tree.map(wrap_keys, take(learners, x), like) for run, x in rows.items()}
 
     def _steps(self, iterations: int) -> int:
         return iterations * self._plan.steps_per_iteration * len(self._runs)

@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 import jax
 
 from purejaxrl.envs.adapter import Env
+from purejaxrl.runs import hosts
 
 T = TypeVar("T")
 GRACE_SECONDS = 3.0
@@ -42,7 +43,8 @@ def _leave_running(call: Future[Any], status: int) -> None:
 class StopRequest:
     """Holds back Ctrl-C and SIGTERM, so that a checkpoint can be written first.
 
-    The first signal is only noted, in `number`. A second takes its usual course at once.
+    The first signal is only noted, in `number`. A second takes its usual course at once, except in
+    a worker, which may get the first both from the sender and from the command.
 
     Attributes:
         halted: Whether simulators outside JAX were halted, which spoils what a call returns.
@@ -112,7 +114,10 @@ class StopRequest:
             halt()
 
     def _note(self, number: int, _: object) -> None:
+        if not hosts.is_worker():
+            self.__exit__()
+        elif self.number:
+            return
         self.number, self._deadline = number, time.monotonic() + GRACE_SECONDS
-        self.__exit__()
         if self._simulating:
             self._plan_halt(*self._simulating)

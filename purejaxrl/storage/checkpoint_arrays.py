@@ -77,13 +77,16 @@ def divide(arrays: Mapping[str, jax.Array]) -> list[Piece]:
     return pieces
 
 
-def write(checkpoint: Path, tree: str, arrays: Mapping[str, jax.Array]) -> dict[str, int]:
-    """Write the runs that are on this process's devices. Return each file's checksum."""
+def write(
+    checkpoint: Path, tree: str, arrays: Mapping[str, jax.Array], rank: int
+) -> dict[str, int]:
+    """Write the runs of the process with this `rank`. Return each file's checksum."""
     files: dict[str, _Summing] = {}
     with contextlib.ExitStack() as stack:
         for piece in divide(arrays):
             for shard in arrays[piece.name].addressable_shards:
-                name = f"{tree}-{shard.index[0].start or 0:06}.npy"
+                first_row = rank * len(arrays[piece.name]) + (shard.index[0].start or 0)
+                name = f"{tree}-{first_row:06}.npy"
                 if name not in files:
                     files[name] = _Summing(stack.enter_context(open(checkpoint / name, "wb")))
                 files[name].add(_on_host(shard.data, piece))
@@ -91,36 +94,38 @@ def write(checkpoint: Path, tree: str, arrays: Mapping[str, jax.Array]) -> dict[
 
 
 def read(
-    checkpoint: Path, tree: str, pieces: Iterable[Sequence[Any]], dtypes: Mapping[str, str]
+    checkpoint: Path,
+    tree: str,
+    pieces: Iterable[Sequence[Any]],
+    dtypes: Mapping[str, str],
+    rows: Sequence[int],
 ) -> Iterator[tuple[Piece, np.ndarray]]:
-    """Yield each piece with its values for all runs, on the host."""
+    """Yield each piece with its values for some `rows`, from the files that hold those."""
+    paths = {int(x.stem.rpartition("-")[2]): x for x in checkpoint.glob(f"{tree}-*.npy")}
+    starts = [max(start for start in paths if start <= row) for row in rows]
     with contextlib.ExitStack() as stack:
-        files = [
-            stack.enter_context(open(x, "rb")) for x in sorted(checkpoint.glob(f"{tree}-*.npy"))
-        ]
+        files = {start: stack.enter_context(open(paths[start], "rb")) for start in set(starts)}
         for piece in map(Piece._make, pieces):
-            parts = [np.lib.format.read_array(file, allow_pickle=False) for file in files]
-            yield piece, np.concatenate(parts).view(jnp.dtype(dtypes[piece.name]))
+            parts = {at: np.lib.format.read_array(x, allow_pickle=False) for at, x in files.items()}
+            values = np.stack([parts[at][row - at] for row, at in zip(rows, starts, strict=True)])
+            yield piece, values.view(jnp.dtype(dtypes[piece.name]))
 
 
-def assemble(
-    found: Iterable[tuple[Piece, np.ndarray]], like: PyTree, rows: Sequence[int]
-) -> PyTree:
-    """Put some stored `rows` on the devices of `like`. Its spare rows repeat the last of them."""
+def assemble(found: Iterable[tuple[Piece, np.ndarray]], like: PyTree) -> PyTree:
+    """Put the pieces on the devices of `like`. Its spare rows repeat their last."""
     shapes = {name_of(path): x for path, x in jax.tree.leaves_with_path(like)}
     first = next(iter(shapes.values()))
     width, sharding = first.shape[0], first.sharding
-    chosen = np.asarray(rows)[np.minimum(np.arange(width), len(rows) - 1)]
 
-    def on_devices(values: np.ndarray, chosen: np.ndarray) -> jax.Array:
-        shape = width, *values.shape[1:]
+    def on_devices(values: np.ndarray) -> jax.Array:
+        chosen, shape = np.minimum(np.arange(width), len(values) - 1), (width, *values.shape[1:])
         return jax.make_array_from_callback(
             shape, sharding, lambda at: values[chosen[(at or ())[:1]]]
         )
 
     arrays: dict[str, jax.Array] = {}
     for (name, axis, start, _), values in found:
-        part = on_devices(values, chosen)
+        part = on_devices(values)
         if axis is not None:
             if name not in arrays:
                 shape = jax.eval_shape(unwrap_keys, shapes[name]).shape
@@ -131,7 +136,7 @@ def assemble(
     def leaf(path: jax.tree_util.KeyPath, shape: jax.ShapeDtypeStruct) -> jax.Array:
         if shape.size:
             return wrap_keys(arrays.pop(name_of(path)), shape)
-        return on_devices(np.zeros(shape.shape, shape.dtype), np.arange(width))
+        return on_devices(np.zeros(shape.shape, shape.dtype))
 
     return jax.tree.map_with_path(leaf, like)
 

@@ -60,13 +60,17 @@ def commit(
     position: Position,
     trees: Mapping[str, Mapping[str, jax.Array]],
     files: Mapping[str, int],
+    processes: int,
 ) -> None:
-    """Finish the checkpoint whose `files` are written, and drop all but the last two."""
+    """Finish the checkpoint whose `files` are written, and drop all but the last two.
+
+    Each of so many `processes` has written `trees` of these shapes.
+    """
     partial = folder / PARTIAL
     content = {
         "position": {name: x for name, x in vars(position).items() if name not in _IN_THE_JOURNAL},
         "trees": {
-            name: _Tree(arrays=_outline(arrays), pieces=checkpoint_arrays.divide(arrays))
+            name: _Tree(arrays=_outline(arrays, processes), pieces=checkpoint_arrays.divide(arrays))
             for name, arrays in trees.items()
         },
         "files": files,
@@ -151,11 +155,11 @@ def restore(path: Path, like: PyTree, rows: Sequence[int], tree: str = "state") 
         arrays = older.read_orbax(path, manifest)
         arrays = older.arrays_from_1(arrays, like) if manifest["format"] < 2 else arrays
         arrays = older.arrays_from_2(arrays, like)
-        stored, found = _outline(arrays), ((Piece(name), x) for name, x in arrays.items())
+        stored, found = _outline(arrays), ((Piece(k), x[list(rows)]) for k, x in arrays.items())
     else:
         stored, pieces = manifest["trees"][tree]["arrays"], manifest["trees"][tree]["pieces"]
         dtypes = {name: dtype for name, (_, dtype) in stored.items()}
-        found = checkpoint_arrays.read(path, tree, pieces, dtypes)
+        found = checkpoint_arrays.read(path, tree, pieces, dtypes, rows)
     wanted = _outline(jax.eval_shape(checkpoint_arrays.named_arrays, like))
     there, here = ({k: (x[0][1:], x[1]) for k, x in side.items()} for side in (stored, wanted))
     if misfits := sorted(name for name in there | here if there.get(name) != here.get(name)):
@@ -163,11 +167,11 @@ def restore(path: Path, like: PyTree, rows: Sequence[int], tree: str = "state") 
             f"The arrays in {path}, such as {misfits[0]}, do not fit this experiment. Resume with "
             "the environment, the network and the version of purejaxrl that began the run."
         )
-    return checkpoint_arrays.assemble(found, like, rows)
+    return checkpoint_arrays.assemble(found, like)
 
 
-def _outline(arrays: Mapping[str, Any]) -> dict[str, tuple[list[int], str]]:
-    return {name: (list(array.shape), str(array.dtype)) for name, array in arrays.items()}
+def _outline(arrays: Mapping[str, Any], times: int = 1) -> dict[str, tuple[list[int], str]]:
+    return {name: ([times * x.shape[0], *x.shape[1:]], str(x.dtype)) for name, x in arrays.items()}
 
 
 def _numbered(folder: Path) -> list[Path]:

@@ -15,8 +15,9 @@ from scipy.stats import trim_mean
 
 import purejaxrl as rl
 from benchmarks.speed.kill_and_resume import differences, kill_during
+from purejaxrl.core.errors import RunError
 from purejaxrl.core.files import PARTIAL_PREFIX
-from purejaxrl.runs import cohorts, hosts, outputs
+from purejaxrl.runs import cohorts, outputs
 from purejaxrl.runs.job import make_job
 from purejaxrl.runs.program import Program
 from purejaxrl.storage import checkpoints, folder, metrics
@@ -230,7 +231,7 @@ def test_a_full_disk_is_an_error_that_can_be_resumed_from(unbroken, crashed, mon
     def full(*_, **__):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    with monkeypatch.context() as patch, pytest.raises(hosts.RunError, match="No space left"):
+    with monkeypatch.context() as patch, pytest.raises(RunError, match="No space left"):
         patch.setattr(*part, full)
         resume(crashed)
     resume(crashed)
