@@ -62,3 +62,8 @@ def machine() -> str:
     processor = name[1] if name else platform.machine()
     count = "1 core" if cores == 1 else f"{cores} cores"
     return f"{count} of {processor}{wide}; Python {platform.python_version()}, {versions}"
+
+
+def measured_on(figures: Iterable[dict[str, Any]]) -> str:
+    """Name the machines of some figures."""
+    return f"Measured on {' and '.join(dict.fromkeys(each['machine'] for each in figures))}."

@@ -1,3 +1,3 @@
-from benchmarks.command import dispatch
+from benchmarks.cli import dispatch
 
 dispatch(__package__)

@@ -7,7 +7,6 @@ training, and is then reported on other seeds. Munchausen DQN and the Blind Clif
 rate.
 """
 
-import argparse
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import purejaxrl as rl
-from benchmarks import bare, published
+from benchmarks import bare, cli, published
 from purejaxrl.cli.startup import prepare_jax
 
 TUNING_SEED = 1000
@@ -150,16 +149,11 @@ def write_docs() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("effects", nargs="*", metavar="EFFECT", help=", ".join(EFFECTS))
+    parser = cli.parser(__doc__)
     parser.add_argument("--docs-only", action="store_true", help="train nothing")
-    args = parser.parse_args()
-    if unknown := set(args.effects) - set(EFFECTS):
-        parser.error(f"unknown effect {unknown.pop()!r}; choose from {', '.join(EFFECTS)}")
+    args = cli.parse_sections(parser, EFFECTS)
     prepare_jax(runs=8)
-    for name in [] if args.docs_only else args.effects or EFFECTS:
+    for name in [] if args.docs_only else args.sections or EFFECTS:
         began, arms = time.process_time(), EFFECTS[name][0]()
         seconds = round(time.process_time() - began)
         published.record(

@@ -51,6 +51,27 @@ def make_parser(
     return parser
 
 
+def solving_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("task")
+    parser.add_argument("agent")
+    parser.add_argument("--score", type=float, required=True, help="at which a seed may stop")
+    parser.add_argument("--episodes", type=positive, required=True, help="of an evaluation")
+    parser.add_argument("--seeds", type=int, nargs="+", required=True)
+    return parser
+
+
+def published(source: str, task: str) -> dict[str, dict[str, Any]]:
+    """Return the settings that a peer publishes for a task, by agent."""
+    text = Path(__file__).with_name("published.toml").read_text()
+    return tomllib.loads(text)[source].get(task, {})
+
+
+def print_evaluation(seed: Any, mean_return: Any) -> None:
+    """In one write, as several threads or processes share the output."""
+    os.write(sys.stdout.fileno(), f"{int(seed)},{float(mean_return)}\n".encode())
+
+
 def turns(args: argparse.Namespace) -> Iterator[int]:
     """Count the repeats. Sides that take turns meet the same changes in the machine's speed."""
     for repeat in range(args.repeats):

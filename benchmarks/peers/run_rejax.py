@@ -1,5 +1,10 @@
 """Time rejax on a workload, as jit(vmap(train)) with evaluation turned off."""
 
+import argparse
+import math
+import multiprocessing
+import os
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -64,10 +69,8 @@ def make_algorithm(workload: measure.Workload) -> Any:
     return algorithm.replace(eval_callback=lambda *_: ())
 
 
-def main() -> None:
-    args = measure.make_parser(__doc__, split=True).parse_args()
-    if args.split:
-        measure.share_cores(args.seeds)
+def prepared(args: argparse.Namespace) -> tuple[Callable[[], float], float, int]:
+    """Return a function that gives the steps a second, the compile time and the kernels."""
     algorithm = make_algorithm(args.workload)
     train = measure.over_seeds(lambda key: algorithm.train(key)[0], args.seeds, split=args.split)
     keys = jax.random.split(jax.random.PRNGKey(0), args.seeds)
@@ -80,8 +83,50 @@ def main() -> None:
         print(f"{steps[0]} steps and {updates[0]} updates a seed in {seconds:.2f} s")
         return int(steps.sum()) / seconds
 
-    rates = [steps_per_second() for _ in measure.turns(args)]
-    peak, kernels = measure.peak_bytes(), measure.kernels(compiled)
+    return steps_per_second, compile_seconds, measure.kernels(compiled)
+
+
+def on_one_core(args: argparse.Namespace, core: int, pipe: Any) -> None:
+    os.sched_setaffinity(0, {core})
+    measure.share_cores(1)
+    steps_per_second, rate = prepared(args)[0], None
+    while True:
+        pipe.send(rate)
+        pipe.recv()
+        rate = steps_per_second()
+
+
+def in_processes(args: argparse.Namespace) -> list[float]:
+    """Divide the seeds among a process for each core, which all start a repeat together."""
+    context, pipes = multiprocessing.get_context("spawn"), []
+    cores = measure.usable_cores()[: math.gcd(args.seeds, len(measure.usable_cores()))]
+    args.seeds //= len(cores)
+    for core in cores:
+        ours, theirs = context.Pipe()
+        with theirs:
+            context.Process(target=on_one_core, args=(args, core, theirs), daemon=True).start()
+        pipes.append(ours)
+    rates = []
+    for pipe in pipes:
+        pipe.recv()
+    for _ in measure.turns(args):
+        for pipe in pipes:
+            pipe.send(None)
+        rates.append(len(pipes) * min([pipe.recv() for pipe in pipes]))
+    return rates
+
+
+def main() -> None:
+    parser = measure.make_parser(__doc__, split=True)
+    parser.add_argument("--processes", action="store_true", help="one for each core")
+    args = parser.parse_args()
+    if args.processes:
+        measure.report("rejax", in_processes(args), compile_seconds=None, peak=None)
+        return
+    if args.split:
+        measure.share_cores(args.seeds)
+    steps_per_second, compile_seconds, kernels = prepared(args)
+    rates, peak = [steps_per_second() for _ in measure.turns(args)], measure.peak_bytes()
     measure.report("rejax", rates, compile_seconds=compile_seconds, peak=peak, kernels=kernels)
 
 

@@ -10,7 +10,6 @@ table-gru  The same with the encoder.
 With no name, all run. The exit status is 1 if a target is missed.
 """
 
-import argparse
 import functools
 import os
 import runpy
@@ -24,7 +23,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from benchmarks import published
+from benchmarks import cli, published
 from benchmarks.scores.made_up_table import NO_RETURN, write_table
 from benchmarks.speed.loading import in_fresh_process
 
@@ -146,17 +145,12 @@ def write_docs() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("names", nargs="*", metavar="CHECK")
+    parser = cli.parser(__doc__)
     parser.add_argument("--seed", type=int, default=101)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the files and reports here")
     parser.add_argument("--docs-only", action="store_true", help="measure nothing")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - CHECKS.keys():
-        parser.error(f"There is no check {unknown.pop()!r}. Choose from: {', '.join(CHECKS)}.")
-    wanted = () if arguments.docs_only else arguments.names or CHECKS
+    arguments = cli.parse_sections(parser, CHECKS)
+    wanted = () if arguments.docs_only else arguments.sections or CHECKS
     met = True
     for name in [name for name in CHECKS if name in wanted]:
         with tempfile.TemporaryDirectory() as scratch:

@@ -10,7 +10,6 @@ swing-up  Munchausen SAC beside SAC.
 tuning    The tasks and seeds on which the defaults were chosen. It only prints.
 """
 
-import argparse
 import fnmatch
 import functools
 import json
@@ -24,7 +23,7 @@ import jax
 import numpy as np
 
 import purejaxrl as rl
-from benchmarks import published
+from benchmarks import cli, published
 from benchmarks.scores import tasks
 from purejaxrl.experiments.registry import ONLINE_AGENTS, find_agent
 
@@ -171,9 +170,7 @@ def text_of(section, rows):
 
 def main() -> None:
     sections = {"units": units, "agents": agents, "mujoco": mujoco, "swing-up": swing_up}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = cli.parser(__doc__)
     parser.add_argument("section", choices=[*sections, "peer", "tuning"])
     parser.add_argument("--only", default="*", metavar="PATTERN", help="the rows to measure")
     parser.add_argument("--sb3-python", default=sys.executable, metavar="PATH")

@@ -9,7 +9,7 @@ import argparse
 from concurrent.futures import ThreadPoolExecutor
 
 import purejaxrl as rl
-from benchmarks import published
+from benchmarks import cli, published
 from benchmarks.figures import score_cell
 from benchmarks.speed.processes import measured, script
 
@@ -100,17 +100,12 @@ def speed(args: argparse.Namespace) -> None:
 
 def main() -> None:
     sections = {"speed": speed, "cheetah": cheetah}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
+    parser = cli.parser(__doc__)
     parser.add_argument(
         "--agents", nargs="+", choices=AGENTS, help="train only these on HalfCheetah"
     )
     parser.add_argument("--d3rlpy-python", help="a Python with peers/requirements-d3rlpy.txt")
-    args = parser.parse_args()
-    if unknown := set(args.sections) - set(sections):
-        parser.error(f"unknown section {unknown.pop()!r}; choose from {', '.join(sections)}")
+    args = cli.parse_sections(parser, sections)
     for section in args.sections or sections:
         sections[section](args)
 

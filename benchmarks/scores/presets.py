@@ -6,7 +6,6 @@
 An interrupted row goes on from its checkpoint under runs/scores/.
 """
 
-import argparse
 import fnmatch
 import shutil
 import time
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import purejaxrl as rl
-from benchmarks import published
+from benchmarks import cli, published
 
 # Tuning uses the seeds from 1000 up, and trying things out those from 0.
 FIRST_SEED = 100
@@ -155,9 +154,7 @@ def write_docs() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
+    parser = cli.parser(__doc__)
     parser.add_argument("rows", nargs="*", metavar="AGENT/ENV", help="* matches any text")
     parser.add_argument("--seeds", type=int, help="by default as many as the row has")
     parser.add_argument("--docs-only", action="store_true", help="train nothing")

@@ -10,13 +10,12 @@ policies  The exact survival of policies that bcq learns, and estimates of it. F
 With no name, all run. The exit status is 1 if a target is missed.
 """
 
-import argparse
 import sys
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import purejaxrl as rl
-from benchmarks import published
+from benchmarks import cli, published
 from benchmarks.scores import sepsis_deadends, sepsis_policies
 
 
@@ -34,22 +33,17 @@ SECTIONS: dict[str, Section] = {"deadends": sepsis_deadends, "policies": sepsis_
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("names", nargs="*", metavar="SECTION")
+    parser = cli.parser(__doc__)
     parser.add_argument("--samples", type=int, default=3, metavar="N")
     parser.add_argument("--first-seed", type=int, default=100, metavar="S")
     parser.add_argument("--docs-only", action="store_true", help="measure nothing")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.names) - SECTIONS.keys():
-        parser.error(f"There is no section {unknown.pop()!r}. Choose from: {', '.join(SECTIONS)}.")
+    arguments = cli.parse_sections(parser, SECTIONS)
     if arguments.samples < 1:
         parser.error("--samples must be at least 1.")
     rl.use_cpu_cores()
     seeds = list(range(arguments.first_seed, arguments.first_seed + arguments.samples))
     met = True
-    for name in arguments.names or SECTIONS:
+    for name in arguments.sections or SECTIONS:
         if not arguments.docs_only:
             figures = SECTIONS[name].measure(seeds)
             published.record(

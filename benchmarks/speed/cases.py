@@ -2,7 +2,10 @@
 
 import argparse
 import json
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -54,6 +57,24 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         "compile_seconds": summaries[0]["compile_seconds"],
         "wall_seconds": statistics.median(walls),
     }
+
+
+def workers(args: argparse.Namespace) -> dict[str, Any]:
+    """The command, with a worker for each core, which it starts unasked only for longer jobs."""
+    given = ["train", "--config", args.workload, "--seeds", args.seeds, "--quiet"]
+    given += [f"--set={key}={json.dumps(value)}" for key, value in args.settings.items()]
+    rates = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for repeat in measure.turns(args):
+            out = Path(scratch, str(repeat))
+            line = [*given, "--workers", len(measure.usable_cores()), "--out", out]
+            variables = os.environ | {"XDG_CACHE_HOME": scratch}
+            subprocess.run(
+                [sys.executable, "-m", "purejaxrl", *map(str, line)], env=variables, check=True
+            )
+            summary = json.loads((out / "summary.json").read_text())
+            rates.append(args.seeds * summary["env_steps"] / summary["train_seconds"])
+    return measure.rate_figures(rates)
 
 
 def run_with_flax_conv(args: argparse.Namespace) -> dict[str, Any]:
@@ -169,7 +190,7 @@ def matrix_rate(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-_OF_A_WORKLOAD = run, run_with_flax_conv, train, train_only, program, compilation
+_OF_A_WORKLOAD = run, workers, run_with_flax_conv, train, train_only, program, compilation
 CASES = {case.__name__: case for case in (*_OF_A_WORKLOAD, prioritized, matrix_rate)}
 
 

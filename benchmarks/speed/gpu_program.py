@@ -8,7 +8,6 @@ WORK is a workload, or an agent's name for its preset. Each is compiled for 256 
 and under `vmap(train)`.
 """
 
-import argparse
 import os
 import sys
 from collections.abc import Iterator
@@ -21,7 +20,7 @@ import jax
 from jax.experimental import topologies
 
 import purejaxrl as rl
-from benchmarks import published
+from benchmarks import cli, published
 from benchmarks.speed import hlo
 from purejaxrl.experiments.registry import AGENTS, find_agent
 from purejaxrl.policies.collect import collect
@@ -130,19 +129,14 @@ def publish() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("works", nargs="*", metavar="WORK", help=", ".join(WORKS))
+    parser = cli.parser(__doc__)
     parser.add_argument("--check", action="store_true", help="write nothing, and fail past a limit")
-    args = parser.parse_args()
-    if unknown := set(args.works) - set(WORKS):
-        parser.error(f"unknown work {unknown.pop()!r}")
+    args = cli.parse_sections(parser, WORKS)
     if args.check:
-        if args.works:
+        if args.sections:
             parser.error("--check takes no WORK")
         sys.exit("\n".join(faults(measure("prioritized"))) or None)
-    for work in args.works or WORKLOADS:
+    for work in args.sections or WORKLOADS:
         print(work, found := measure(work))
         if work in WORKLOADS:
             published.record("gpu-program", work, found)

@@ -11,7 +11,6 @@ import argparse
 import itertools
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,7 +19,7 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
-from benchmarks import published
+from benchmarks import cli, published
 from benchmarks.speed import tables
 from benchmarks.speed.processes import (
     COLD,
@@ -53,20 +52,21 @@ def rejax(name: str, *flags: Any) -> Command:
 
 
 def workloads(args: argparse.Namespace) -> Figures:
-    """rejax is also given a device for each core, which it does not arrange by itself."""
-    for name in WORKLOADS:
+    """rejax is given a device or a process for each core, which it does not arrange by itself."""
+    for name, count in WORKLOADS.items():
+        seeds = "--seeds", count
         yield from in_turns(
             {
-                f"{name}/ours": ours("run", name),
-                f"{name}/rejax": rejax(name),
-                f"{name}/rejax-split": rejax(name, "--split"),
+                f"{name}/ours": ours("run", name, *seeds),
+                f"{name}/workers": ours("workers", name, *seeds),
+                f"{name}/rejax-split": rejax(name, "--split", *seeds),
+                f"{name}/rejax-processes": rejax(name, "--processes", *seeds),
             }
         )
 
 
 def compilation(args: argparse.Namespace) -> Figures:
-    for name in WORKLOADS:
-        yield f"{name}/compilation", measured(ours("compilation", name))
+    yield "compilation", measured(ours("compilation", "dqn-10k"))
 
 
 def baselines(args: argparse.Namespace) -> Figures:
@@ -127,29 +127,16 @@ def memory(args: argparse.Namespace) -> Figures:
         yield f"memory/{size}", measured(ours("run", "dqn-10k", *flags, settings=settings))
 
 
-def overhead(args: argparse.Namespace) -> Figures:
-    """A run of about a minute, in one cohort, so that both sides are equally wide."""
-    settings = {"steps": 1_500_000}
-    seeds = ("--seeds", 4 * device()["count"], "--repeats", 2)
-    logged = (*seeds, "--checkpoint-seconds", 60)
-    return in_turns(
-        {
-            "overhead/train": ours("train", "dqn-10k", *seeds, settings=settings),
-            "overhead/run": ours("run", "dqn-10k", *logged, settings=settings),
-        }
-    )
-
-
 def startup(args: argparse.Namespace) -> Figures:
     """The second command has another learning rate, and one iteration to do after its warm-up."""
     with tempfile.TemporaryDirectory() as scratch:
         cache = f"{scratch}/cache"
 
-        def timed(*arguments: str, until: str | None = None) -> float:
+        def timed(*arguments: str, until: str) -> float:
             began, env = time.time(), COLD | {"JAX_COMPILATION_CACHE_DIR": cache}
             command = [sys.executable, "-m", "purejaxrl", *arguments]
             subprocess.run(command, env=env, check=True, capture_output=True)
-            return (os.path.getmtime(until) if until else time.time()) - began
+            return os.path.getmtime(until) - began
 
         def first_step(rate: str) -> float:
             out = f"{scratch}/{rate}"
@@ -160,11 +147,10 @@ def startup(args: argparse.Namespace) -> Figures:
 
         cold, programs = first_step("0.001"), len(os.listdir(cache))
         warm = first_step("0.002")
-        help_seconds = statistics.median(timed("--help") for _ in range(5))
         compiled = len(os.listdir(cache)) - programs
         yield (
             "startup",
-            {"cold": cold, "warm": warm, "compiled_again": compiled, "help": help_seconds},
+            {"cold": cold, "warm": warm, "compiled_again": compiled},
         )
 
 
@@ -196,22 +182,16 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(workloads, compilation, baselines, one_seed, convolution, prioritized),
-        *(capacity, memory, overhead, startup, seeds),
+        *(capacity, memory, startup, seeds),
     )
 }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
-    parser.add_argument("--sb3-python", help="a Python with peers/requirements-sb3.txt installed")
+    parser = cli.parser(__doc__, peers=True)
     parser.add_argument("--minutes", type=float, default=9, help="the most that `seeds` may take")
     parser.add_argument("--tables-only", action="store_true", help="measure nothing")
-    args = parser.parse_args()
-    if unknown := set(args.sections) - set(SECTIONS):
-        parser.error(f"unknown section {unknown.pop()!r}; choose from {', '.join(SECTIONS)}")
+    args = cli.parse_sections(parser, SECTIONS)
     if not args.tables_only:
         ceiling = device()
         on_cpu = ceiling["backend"] == "cpu"

@@ -10,13 +10,13 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks import published
+from benchmarks import cli, published
 from benchmarks.peers.measure import usable_cores
+from benchmarks.speed.loop import BARELY_EVALUATED
 from benchmarks.speed.processes import case, measured, script
 
 Figures = Iterator[tuple[str, Any]]
 WORKLOADS = ("lander-ppo", "cheetah-sac")
-BARELY_EVALUATED = {"evaluation.count": 1, "evaluation.episodes": 1, "evaluation.final_episodes": 1}
 ATARI = {"dqn": {"steps": 3_000, "loop.warmup_steps": 100}, "ppo": {"steps": 4_096}}
 
 
@@ -27,11 +27,11 @@ def workload(name: str) -> str:
 def peers(args: argparse.Namespace) -> Figures:
     for name in WORKLOADS:
         file, patience = workload(name), ("--budget", 30)
-        yield f"{name}/ours", measured(script("peers/run_ours.py", file, *patience))
-        for peer in ("sb3", "sbx") if args.sb3_python else ():
-            command = script(f"peers/run_{peer}.py", file, *patience, python=args.sb3_python)
-            yield f"{name}/{peer}", measured(command)
         flags = "--seeds", len(usable_cores()), "--settings", json.dumps(BARELY_EVALUATED)
+        yield f"{name}/ours", measured(case("workers", file, *flags))
+        for peer in ("sb3", "sbx") if args.sb3_python else ():
+            theirs = script(f"peers/run_{peer}.py", file, *patience, python=args.sb3_python)
+            yield f"{name}/{peer}", measured(theirs)
         yield f"{name}/one-process", measured(case("run", file, *flags))
 
 
@@ -53,7 +53,7 @@ def render() -> str:
         ours, theirs = rate(f"{name}/ours"), [rate(f"{name}/{peer}") for peer in ("sb3", "sbx")]
         cells = [f"{other:,.0f} ({ours / other:.2f}×)" for other in theirs]
         rows.append([f"`{name}`", f"{ours:,.0f}", *cells, f"{rate(f'{name}/one-process'):,.0f}"])
-    header = "Steps a second", "purejaxrl", "Stable-Baselines3", "SBX", "purejaxrl in one process"
+    header = "Steps a second", "One command", "Stable-Baselines3", "SBX", "`rl.run`"
     games = [
         [f"`{key}`", f"{rate(key):,.0f}", f"{found[key]['peak_bytes'] / 1e9:.1f}"]
         for key in (f"pong-{agent}" for agent in ATARI)
@@ -68,14 +68,8 @@ def render() -> str:
 
 def main() -> None:
     sections = {"peers": peers, "atari": atari}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(sections))
-    parser.add_argument("--sb3-python", help="a Python with peers/requirements-sb3.txt installed")
-    args = parser.parse_args()
-    if unknown := set(args.sections) - set(sections):
-        parser.error(f"unknown section {unknown.pop()!r}; choose from {', '.join(sections)}")
+    parser = cli.parser(__doc__, peers=True)
+    args = cli.parse_sections(parser, sections)
     host = published.machine()
     if published.load("simulators").get("machine", host) != host:
         published.forget("simulators")  # One table must not mix two machines.

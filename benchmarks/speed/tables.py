@@ -8,7 +8,8 @@ from typing import Any
 
 from benchmarks import published
 
-WORKLOADS = ("dqn-10k", "dqn-100k", "sac", "ppo")
+# The seeds of each. A wide SAC trains one at a time on a core, so more would only take longer.
+WORKLOADS = {"dqn-10k": 16, "dqn-100k": 16, "sac": 16, "sac-256": 2, "ppo": 16}
 CONV_WORKLOADS = ("dqn-breakout", "ppo-breakout")
 CAPACITIES = (10_000, 1_000_000)
 MEMORY_CAPACITIES = (10_000, 16_000_000)
@@ -26,7 +27,7 @@ MEMORIES = {
     "sequences": {"agent.recurrent": True, "agent.carry_size": 16, "memory.batch_size": 8},
 }
 _CARTPOLE_ROW_BYTES = 4 * (2 * 4 + 4)  # Two observations, the action, the reward and two flags.
-_PARTS = ("start", "advance", "report")
+_PARTS = {"first_state": "set-up", "advance": "training", "report": "evaluation"}
 Figures = dict[str, Any]
 Table = tuple[str, Callable[[Any], Sequence[Any]], Iterable[Any]]  # Header, row from item, items.
 
@@ -83,31 +84,20 @@ def _tables(f: Figures) -> list[Table]:
         return f"{rate(other)} ({ratio(key, other)})" if other in f else "not run"
 
     def headline(w: str) -> list[str]:
-        share = f[f"{w}/ours"]["steps_per_second"] * flops_per_step(w) / f["machine"]["flops"]
-        both = f[f"{w}/ours"], f[f"{w}/rejax"]
-        return [
-            *(f"`{w}`", rate(f"{w}/ours"), rate(f"{w}/rejax-split")),
-            f"**{ratio(f'{w}/ours', f'{w}/rejax-split')}**",
-            " / ".join(f"{side['compile_seconds']:.1f}" for side in both),
-            " / ".join(f"{side['peak_bytes'] / 1e9:.2f}" for side in both),
-            f"{share:.0%}",
-        ]
+        ours = f"{w}/workers"
+        share = f[ours]["steps_per_second"] * flops_per_step(w) / f["machine"]["flops"]
+        theirs = [against(ours, f"{w}/rejax-{way}") for way in ("split", "processes")]
+        return [f"`{w}`", rate(f"{w}/ours"), rate(ours), *theirs, f"{share:.0%}"]
 
     def others(w: str) -> list[str]:
-        peers = [against(f"{w}/ours", f"{w}/{peer}") for peer in ("sb3", "sbx")]
-        return [f"`{w}`", *peers, rate(f"{w}/ours-1"), against(f"{w}/ours-1", f"{w}/rejax-1")]
+        pairs = [(f"{w}/workers", f"{w}/{peer}") for peer in ("sb3", "sbx")]
+        cells = [ratio(*pair) if pair[1] in f else "" for pair in pairs]
+        return [f"`{w}`", *cells, ratio(f"{w}/ours-1", f"{w}/rejax-1")]
 
     def pair(row: tuple[str, str, str]) -> list[str]:
         work, peer, label = row
         ours, theirs = f"{work}/ours", f"{work}/{peer}"
         return [f"`{work}`", label, rate(ours), rate(theirs), f"**{ratio(ours, theirs)}**"]
-
-    def compilation(w: str) -> list[str]:
-        found = f[f"{w}/compilation"]
-        parts = [(part["seconds"], part["kernels"]) for part in map(found["parts"].get, _PARTS)]
-        parts.append((f[f"{w}/rejax"]["compile_seconds"], f[f"{w}/rejax"]["kernels"]))
-        cells = [f"{seconds:.1f} ({kernels})" for seconds, kernels in parts]
-        return [f"`{w}`", f"{found['tracing_seconds']:.1f}", *cells]
 
     def capacity(kind: str) -> list[str]:
         keys = [[f"capacity/{kind}/{d}/{size}" for size in CAPACITIES] for d in ("train", "run")]
@@ -126,26 +116,21 @@ def _tables(f: Figures) -> list[Table]:
     pairs.append(("prioritized", "flashbax", "flashbax"))
     return [
         (
-            "16 seeds|Steps/s|rejax, a device a core|Ratio|Compile s, ours / rejax|"
-            "Peak GB, ours / rejax|Share of matrix rate",
+            "Steps/s (our ratio)|`rl.run`|Workers|rejax, a device a core|rejax, a process a core|"
+            "Share of matrix rate",
             headline,
             WORKLOADS,
         ),
-        ("Steps/s (our ratio)|Stable-Baselines3|SBX|One seed|rejax, one", others, WORKLOADS),
+        ("Our ratio|Stable-Baselines3|SBX|rejax, one seed each", others, WORKLOADS),
         ("16 seeds|Against|Ours, a second|Theirs|Ratio", pair, pairs),
         ("Cost of a step, capacity 1,000,000 over 10,000|`train`|`run`", capacity, MEMORIES),
-        (
-            "Compile s alone (kernels)|Tracing|Set-up|Training|Evaluation|rejax, all",
-            compilation,
-            WORKLOADS,
-        ),
         (
             "Work|Seeds|Steps/s|rejax (our ratio)|`run`'s program|Compile s, ours / rejax",
             many_seeds,
             itertools.product(SEED_WORKLOADS, SEED_COUNTS),
         ),
         (f"A million steps, {BREAKOUT_SEEDS} seeds|Seconds an agent", breakout, BREAKOUT),
-        ("Also|Measured", lambda row: row(f), (_memory, _overhead, _repeat, _help)),
+        ("Also|Measured", lambda row: row(f), (_memory, _repeat, _compilation)),
     ]
 
 
@@ -156,21 +141,17 @@ def _memory(f: Figures) -> list[str]:
     return [label, f"{(large - small) / held:.2f}× + {small / 1e9:.2f} GB"]
 
 
-def _overhead(f: Figures) -> list[str]:
-    run, train = (f[f"overhead/{driver}"]["wall_seconds"] for driver in ("run", "train"))
-    fast, slow = (f[f"overhead/{driver}"]["steps_per_second"] for driver in ("train", "run"))
-    fixed = run - train * fast / slow
-    return [
-        f"`run`, writing its folder, over {train:.0f} s of bare `train`",
-        f"{run / train - 1:+.0%}: {fast / slow - 1:+.0%} in training, and {fixed:.1f} s outside it",
-    ]
-
-
 def _repeat(f: Figures) -> list[str]:
     cold, warm, again = (f["startup"][key] for key in ("cold", "warm", "compiled_again"))
     label = "From command to first update: first time / again with another learning rate"
     return [label, f"{cold:.1f} s / {warm:.1f} s, {again} programs compiled"]
 
 
-def _help(f: Figures) -> list[str]:
-    return ["`purejaxrl --help`", f"{f['startup']['help']:.2f} s"]
+def _compilation(f: Figures) -> list[str]:
+    found = f["compilation"]
+    parts = [
+        f"{label} {found['parts'][name]['seconds']:.1f} ({found['parts'][name]['kernels']})"
+        for name, label in _PARTS.items()
+    ]
+    label = "Seconds to compile `dqn-10k`, each part alone (kernels)"
+    return [label, ", ".join([f"tracing {found['tracing_seconds']:.1f}", *parts])]

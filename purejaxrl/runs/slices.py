@@ -155,7 +155,7 @@ class Slices:
         state = self._stop.call(self._experiment.env, call)
         if self._was_halted():
             raise Abandoned
-        seconds = time.perf_counter() - began
+        seconds = max(hosts.gather(time.perf_counter() - began))  # All wait for the slowest.
         self._position.seconds["train"] += seconds
         self._progress.add(steps, seconds)
         return state, seconds
