@@ -1,9 +1,11 @@
 """Train rejax with its published settings, and print each evaluation as `seed,return`.
 
-All seeds are one program, spread over a device for each core. It goes on until it is killed.
+All seeds are one program, spread over a device for each core. rejax would score a policy
+by sampling, so it is given its likeliest actions, as the others are.
 """
 
 from typing import Any
+from unittest import mock
 
 import jax
 import measure
@@ -26,7 +28,8 @@ def main() -> None:
     def train(seed: jax.Array) -> jax.Array:
         def report(algorithm: Any, state: Any, key: jax.Array) -> tuple:
             act, limit = algorithm.make_act(state), params.max_steps_in_episode
-            returns = evaluate(act, key, env, params, args.episodes, limit)[1]
+            with mock.patch("distrax.Distribution.sample", lambda self, **_: self.mode()):
+                returns = evaluate(act, key, env, params, args.episodes, limit)[1]
             jax.debug.callback(measure.print_evaluation, seed, returns.mean())
             return ()
 

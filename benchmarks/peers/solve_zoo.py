@@ -30,6 +30,9 @@ def solve(args: argparse.Namespace, seed: int) -> None:
         import jax
 
         jax.config.update("jax_cpu_enable_async_dispatch", False)
+        if cache := os.environ.get("XDG_CACHE_HOME"):  # So that later seeds compile less.
+            jax.config.update("jax_compilation_cache_dir", f"{cache}/sbx")
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     settings = measure.published("zoo", args.task)[args.agent]
     steps = settings.pop("n_timesteps")
     envs = env_util.make_vec_env(args.task, settings.pop("n_envs", 1), seed=seed)

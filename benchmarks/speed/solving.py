@@ -123,6 +123,8 @@ def race(name: str, sb3_python: str | None) -> Iterator[tuple[str, dict[str, Any
     """Find each peer's fastest agent on the first seeds. Then all take turns on all seeds."""
     score, best = TASKS[name].score, {"purejaxrl": (TASKS[name].agent, ours(name))}
     limit = PATIENCE * seconds_to(score, ours(name), FIRST_SEEDS[0], math.inf)
+    if limit == math.inf:
+        raise SystemExit(f"purejaxrl did not reach {score} on {name}.")
     for peer in PEERS if sb3_python else ["rejax"]:
         least, agents = limit, theirs(name, peer, sb3_python)
         for agent, attempt in agents.items():

@@ -15,7 +15,7 @@ import click
 from purejaxrl.cli.options import option
 from purejaxrl.cli.startup import prepare_jax
 from purejaxrl.cli.supervisor import supervise
-from purejaxrl.core.errors import RunError, UsageError
+from purejaxrl.core.errors import CannotShare, RunError, UsageError
 from purejaxrl.storage.folder import MOST_RUNS
 
 _SLURM_VARIABLES = ("SLURM_STEP_NODELIST", "SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID")
@@ -67,7 +67,12 @@ def launch(work: Callable[[], None], runs: int, workers: int | None, **cluster: 
         except WorkersWanted as wanted:
             count = wanted.count
         gc.collect()  # The job's data, which each worker reads for itself.
-        return supervise(work, count, available_cores())
+        try:
+            return supervise(work, count, available_cores())
+        except CannotShare:
+            if workers:
+                raise
+        return work()
 
 
 @contextlib.contextmanager

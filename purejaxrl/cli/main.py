@@ -1,6 +1,5 @@
 """The `purejaxrl` command. Commands import JAX inside their bodies, so that help is instant."""
 
-import errno
 import sys
 
 import click
@@ -15,7 +14,7 @@ from purejaxrl.cli.report import report
 from purejaxrl.cli.resume import resume
 from purejaxrl.cli.startup import collect_garbage_rarely
 from purejaxrl.cli.train import train
-from purejaxrl.core.errors import UsageError, is_out_of_memory, own_errors
+from purejaxrl.core.errors import UsageError, is_disk_full, is_out_of_memory, own_errors
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -42,6 +41,6 @@ def main() -> None:
             raise
         sys.exit("Error: Out of memory. Lower the sizes that you set, or use a smaller file.")
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if not is_disk_full(error):
             raise
         sys.exit(f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}.")

@@ -4,19 +4,32 @@ import contextlib
 import functools
 import multiprocessing
 import os
+import pickle
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from purejaxrl.cli import startup
-from purejaxrl.core.errors import LostContact, RunError, UsageError, is_out_of_memory, own_errors
+from purejaxrl.core.errors import (
+    CannotShare,
+    LostContact,
+    RunError,
+    UsageError,
+    is_disk_full,
+    is_out_of_memory,
+    own_errors,
+)
 from purejaxrl.core.imports import is_trusting, trusting
 
 _SIGNALS = signal.SIGINT, signal.SIGTERM
+_POLL_SECONDS = 1.0
+_SHOW_CURSOR = "\x1b[?25h"
+_REPORTED = UsageError, CannotShare, RunError, LostContact, SystemExit, KeyboardInterrupt
 
 
 class _Shared(NamedTuple):
@@ -31,16 +44,31 @@ class _Ended(NamedTuple):
     warnings: list[str]  # Those that came after its last exchange.
 
 
+class _Place(NamedTuple):
+    """What a worker is told. The work is pickled, as loading it imports JAX."""
+
+    work: bytes
+    pipe: Connection
+    rank: int
+    size: int
+    threads: int
+    trust: bool
+    said: set[str]
+    start_method: str | None
+
+
 def supervise(work: Callable[[], None], count: int, cores: int) -> None:
     """Call `work` in `count` processes that share so many `cores`, and end as they do."""
     context, threads = multiprocessing.get_context("spawn"), max(1, cores // count)
+    common = threads, is_trusting(), startup.shown_warnings, multiprocessing.get_start_method(True)
+    os.environ.setdefault("PYTHONHASHSEED", "0")  # Or each would order a set in its own way.
     pipes: list[Connection] = []
     processes: list[BaseProcess] = []
     with _passing_signals_on(processes) as received, contextlib.ExitStack() as stack:
-        for index in range(count):
+        for rank in range(count):
             ours, theirs = context.Pipe()
-            place = theirs, index, count, threads, startup.shown_warnings
-            process = context.Process(target=_serve, args=(work, is_trusting(), *place))
+            place = _Place(pickle.dumps(work), theirs, rank, count, *common)
+            process = context.Process(target=_serve, args=(place,))
             with theirs:
                 process.start()
             stack.callback(process.join)
@@ -49,10 +77,8 @@ def supervise(work: Callable[[], None], count: int, cores: int) -> None:
         if received:  # It came while they were starting.
             _kill(processes)
         ends = _relay(pipes, processes)
-    if None in ends:  # The first may have died behind its progress bar.
-        from rich.console import Console
-
-        Console(stderr=True).show_cursor()
+    if ends[0] is None and sys.stderr.isatty():  # It died behind its progress bar.
+        print(_SHOW_CURSOR, file=sys.stderr)
     for text in (text for end in ends if end for text in end.warnings):
         startup.say_once(text)
     errors = [end.error for end in ends if end and end.error]
@@ -75,11 +101,14 @@ def _relay(pipes: Sequence[Connection], processes: Sequence[BaseProcess]) -> lis
     ends: dict[Any, _Ended | None] = {}
     waiting: dict[Any, _Shared] = {}
     while len(ends) < len(pipes):
-        for pipe in wait([pipe for pipe in pipes if pipe not in ends]):
-            try:
-                sent = cast(Connection, pipe).recv()
-            except (EOFError, OSError):
-                sent = None
+        running = {x: own for x, own in zip(pipes, processes, strict=True) if x not in ends}
+        # A process that a dead worker had forked may hold its pipe open.
+        ready = wait(running, _POLL_SECONDS)
+        for pipe in (x for x, process in running.items() if x in ready or not process.is_alive()):
+            sent = None
+            with contextlib.suppress(EOFError, OSError):
+                sent = pipe.recv() if pipe.poll() else None
+            if sent is None:
                 _kill(processes)  # They might not notice before the end of a long call.
             if isinstance(sent, _Shared):
                 waiting[pipe] = sent
@@ -122,15 +151,7 @@ def _passing_signals_on(processes: Sequence[BaseProcess]) -> Iterator[list[int]]
             signal.signal(number, handler)
 
 
-def _serve(
-    work: Callable[[], None],
-    trust: bool,
-    pipe: Connection,
-    index: int,
-    count: int,
-    threads: int,
-    said: set[str],
-) -> None:
+def _serve(place: _Place) -> None:
     """Be one of the workers."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     for number in _SIGNALS:  # Until training holds them back, there is nothing to save.
@@ -139,28 +160,29 @@ def _serve(
     unsaid: list[str] = []
     failure = None
     try:
-        startup.prepare_worker(threads, said, unsaid.append if index else None)
+        multiprocessing.set_start_method(place.start_method, force=True)
+        startup.prepare_worker(place.threads, place.said, unsaid.append if place.rank else None)
 
         from purejaxrl.runs import hosts
 
-        hosts.join(hosts.Link(index, count, functools.partial(_exchange, pipe, index, unsaid)))
-        with own_errors(), trusting(trust):
-            work()
+        hosts.join(hosts.Link(place.rank, place.size, functools.partial(_exchange, place, unsaid)))
+        with own_errors(), trusting(place.trust):
+            pickle.loads(place.work)()
     except BaseException as error:
         failure = _portable(error)
     with contextlib.suppress(OSError):
-        pipe.send(_Ended(failure, unsaid))
+        place.pipe.send(_Ended(failure, unsaid))
 
 
-def _exchange(pipe: Connection, index: int, unsaid: list[str], message: bytes) -> list[bytes]:
+def _exchange(place: _Place, unsaid: list[str], message: bytes) -> list[bytes]:
     answer, warnings = None, list(unsaid)
     with contextlib.suppress(EOFError, OSError):
-        pipe.send(_Shared(message, warnings))
-        answer = pipe.recv()
+        place.pipe.send(_Shared(message, warnings))
+        answer = place.pipe.recv()
     if answer is None:
         raise LostContact
     del unsaid[: len(warnings)]
-    for text in () if index else (text for shared in answer for text in shared.warnings):
+    for text in () if place.rank else (text for shared in answer for text in shared.warnings):
         startup.say_once(text)
     return [shared.message for shared in answer]
 
@@ -176,6 +198,6 @@ def _portable(error: BaseException) -> BaseException:
     """Return what the command would report alike, and that is sure to pass through a pipe."""
     if is_out_of_memory(error):
         return MemoryError()
-    if type(error) in (UsageError, RunError, LostContact, OSError, SystemExit, KeyboardInterrupt):
+    if type(error) in _REPORTED or is_disk_full(error):
         return error
     return SystemExit("".join(traceback.format_exception(error)).rstrip())

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from purejaxrl.runs.config_file import Request
 
 _SLOW_TO_CHECK = 1000
+_STREAMS = "/dev/stdin", "/dev/fd/", "/proc/self/"
 
 
 @click.command()
@@ -123,6 +124,11 @@ def train(
     folder = out.expanduser() if out else _new_name(request.values)
     track = (*track, "tensorboard") if tensorboard else track
     work = functools.partial(_train, request, folder, checkpoint_seconds, track, quiet)
+    inputs = (str(request.values.get(key)) for key in ("data", "demos"))
+    if piped := [name for name in inputs if name.startswith(_STREAMS) or Path(name).is_fifo()]:
+        if cluster["workers"]:
+            raise UsageError(f"Each worker reads {piped[0]}, a pipe. Save its data in a file.")
+        cluster["workers"] = 0
     launch(work, request.num_runs, **cluster)
 
 

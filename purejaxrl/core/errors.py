@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 
 # Stable-Baselines3's names, several of which look like settings of ours that mean something else.
@@ -46,6 +47,10 @@ class LostContact(RunError):
         return "Lost contact with another process. Start all of them again with `purejaxrl resume`."
 
 
+class CannotShare(UsageError):
+    """Several processes cannot share a job that one might train. Nothing has been written."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> UsageError:
     """Build the error for a misspelt name, with the nearest known one."""
     by_lower_case = {option.lower(): option for option in known}
@@ -83,6 +88,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Tell whether Python, NumPy or XLA could not allocate an array."""
     by_xla = any(words in str(error) for words in ("RESOURCE_EXHAUSTED", "Out of memory"))
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and by_xla)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    """Tell whether a write met the end of a disk, of a quota or of a file's allowed size."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextlib.contextmanager

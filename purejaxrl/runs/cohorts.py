@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from purejaxrl.buffers.frames import FrameRows
-from purejaxrl.core.errors import UsageError
+from purejaxrl.core.errors import CannotShare, UsageError
 from purejaxrl.core.settings import declared_settings
 from purejaxrl.core.spec import PyTree
 from purejaxrl.experiments.checks import GROUPS, owner
@@ -102,7 +102,7 @@ class Programs:
             if needed <= room:
                 return balanced(runs, 1, devices=room // needed)
         if needed > room:
-            raise UsageError(
+            raise (CannotShare if hosts.is_worker() else UsageError)(
                 f"One run needs about {_size(needed)} of memory, but {_size(room)} is free for it. "
                 + memory_advice(experiment)
             )
@@ -182,7 +182,8 @@ def room_per_device() -> int:
 
 def _room_on_host() -> int:
     neighbours = hosts.gather(name := socket.gethostname()).count(name)
-    return int(_USABLE_SHARE * machine.free_memory() / neighbours)
+    free = machine.free_memory(*hosts.family())
+    return int(_USABLE_SHARE * free / neighbours)
 
 
 def _devices_share_memory() -> bool:

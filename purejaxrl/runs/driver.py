@@ -10,7 +10,7 @@ import jax
 
 from purejaxrl.core.errors import LostContact, UsageError, is_out_of_memory, own_errors
 from purejaxrl.reports.wording import counted, title
-from purejaxrl.runs import hosts, workers
+from purejaxrl.runs import hosts, sources, workers
 from purejaxrl.runs.cohorts import Programs, memory_advice, narrower, refitted
 from purejaxrl.runs.job import Job
 from purejaxrl.runs.outputs import Outputs
@@ -34,6 +34,7 @@ class Driver:
         self._job, self._position, self._outputs = job, position, outputs
         self._stop = StopRequest(listen=outputs.folder is not None)
         forget_stale_programs(job)
+        sources.refuse_differences(job)
         self._programs = programs = Programs(job)
         with position.timing("compile"):
             devices, before = hosts.device_count(), position.devices
@@ -150,6 +151,7 @@ class Driver:
 
     def _too_large(self, cohort: Cohort) -> UsageError:
         advice = memory_advice(self._job.experiment(cohort.runs[0]))
+        advice += " With --workers 0, fewer runs can train at once." if hosts.is_worker() else ""
         return UsageError(f"Training ran out of memory. {advice}")
 
     def _end(self, number: int, how: str) -> NoReturn:

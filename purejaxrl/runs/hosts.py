@@ -5,12 +5,14 @@ They are a machine's workers, or those of `jax.distributed`. Each holds only its
 
 import contextlib
 import json
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
+import psutil
 from jax.experimental import multihost_utils
 
 from purejaxrl.core.errors import LostContact, RunError, UsageError
@@ -42,6 +44,13 @@ def join(workers: Link) -> None:
 def is_worker() -> bool:
     """Tell whether this process has joined a machine's workers."""
     return _workers is not None
+
+
+def family() -> list[psutil.Process]:
+    """Return the other processes on a worker's account: the command, and the other workers."""
+    if not is_worker():
+        return []
+    return [psutil.Process(pid) for pid in {os.getppid(), *gather(os.getpid())} - {os.getpid()}]
 
 
 def link() -> Link:

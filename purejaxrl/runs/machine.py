@@ -20,15 +20,15 @@ def available_cores() -> int:
     return min([cores, *(math.ceil(quota / period) for each in quotas for quota, period in each)])
 
 
-def free_memory() -> int:
-    """Return the bytes that this process could still take."""
+def free_memory(*others: psutil.Process) -> int:
+    """Return the bytes that this process, and `others` under the same limits, could still take."""
     groups = *_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")
     limits = [limit for (limit,) in groups]
     # Slurm may enforce its limit without a control group. It counts in MiB, and 0 is no limit.
     per_cpu = _variable("SLURM_MEM_PER_CPU") * _variable("SLURM_CPUS_ON_NODE")
     if granted := _variable("SLURM_MEM_PER_NODE") or per_cpu:
         limits.append(granted * 2**20)
-    used = psutil.Process().memory_info().rss
+    used = sum(process.memory_info().rss for process in (psutil.Process(), *others))
     return max(0, min([psutil.virtual_memory().available, *(limit - used for limit in limits)]))
 
 

@@ -54,7 +54,7 @@ class Program:
         self.sharding = self._parts.sharding
         self._example = self._arranged(experiments[:1], [0], self._outline)
         self._compiled: dict[str, Future[jax.stages.Compiled]] = {}
-        self._plan = make_plan(first)
+        self._plan, self._is_cacheable = make_plan(first), not first.host  # Callbacks are not.
         self._start = self._parts.over_runs(_from_seed).trace(self._example, self._example.seeds)
 
     @functools.cached_property
@@ -85,7 +85,9 @@ class Program:
         """
         began = time.perf_counter()
         if not self._compiled:
-            self._compiled = self._shared_out() if hosts.is_worker() else self._in_threads()
+            can_share = self._is_cacheable and jax.config.values["jax_compilation_cache_dir"]
+            is_shared = can_share and hosts.is_worker()
+            self._compiled = self._shared_out() if is_shared else self._in_threads()
         for name, job in self._compiled.items():
             if evaluation or name != "report":
                 job.result()

@@ -21,11 +21,11 @@ import jax
 import numpy as np
 from jax.extend.core import Literal, jaxprs_in_params
 
-from purejaxrl.core.errors import UsageError
+from purejaxrl.core.errors import CannotShare, UsageError
 from purejaxrl.core.random_keys import unwrap_keys
 from purejaxrl.core.settings import values_of
 from purejaxrl.envs.adapter import Env
-from purejaxrl.runs import source_files
+from purejaxrl.runs import hosts, source_files
 from purejaxrl.runs.job import Job
 from purejaxrl.storage.position import AS_TEXT
 
@@ -66,6 +66,18 @@ def checksums(job: Job, also: Container[str] = ()) -> dict[str, int]:
         versions = ", ".join(f"{x} {importlib.metadata.version(x)}" for x in ("purejaxrl", "jax"))
         found[f"the numbers in env ({versions})"] = _numbers_in(first)
     return dict(sorted((source_files.checksums(walk.modules) | found).items()))
+
+
+def refuse_differences(job: Job) -> None:
+    """Refuse a job that the processes, which each build it, have built differently."""
+    if hosts.is_alone():
+        return
+    first, *others = hosts.gather(checksums(job))
+    if names := [name for x in others for name, own in x.items() if first.get(name, own) != own]:
+        raise CannotShare(
+            f"The processes differ in {names[0]}, so they would train on different tasks. Seed "
+            "whatever your code draws when it is built, or train in one process."
+        )
 
 
 def checksum_of(target: object) -> int:

@@ -1,17 +1,22 @@
 """The command's worker processes, against the same job in one process."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
 import time
 import warnings
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
+from click.testing import CliRunner
 
 import purejaxrl as rl
+from purejaxrl.cli import launch
+from purejaxrl.cli.main import cli
 from purejaxrl.runs import hosts, machine, workers
 from purejaxrl.runs.cohorts import Programs
 from purejaxrl.runs.job import make_job
@@ -134,3 +139,35 @@ def fails_in_the_second_worker():
         warnings.warn("from the second", stacklevel=1)
         raise rl.UsageError("no licence")
     return tiny_envs.match_cue()
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("workers")
+def test_a_task_that_each_process_draws_anew_is_never_divided(tmp_path, cache, monkeypatch):
+    out, env = tmp_path / "run", f"{__name__}:drawn_in_each_process"
+    train = ["train", "dqn", env, "--seeds=2", "--steps=100", "--out", str(out)]
+    command = in_workers(*train, cache=cache)
+    assert "differ in the numbers in env" in command.communicate(timeout=120)[0]
+    assert command.returncode == 2 and not out.exists()
+
+    monkeypatch.setattr(workers, "available_cores", lambda: 2)
+    monkeypatch.setattr(workers, "_STARTING_SECONDS", 0)
+    monkeypatch.setattr(machine, "free_memory", lambda: 2**40)
+    monkeypatch.setattr(launch, "supervise", watched := mock.Mock(wraps=launch.supervise))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+    monkeypatch.setenv("PYTHONHASHSEED", "0")
+    with tiny_run.cheaply():
+        result = CliRunner().invoke(cli, train, catch_exceptions=False)
+    assert watched.called and "2 CPU devices" in result.output and (out / "summary.json").exists()
+
+
+def drawn_in_each_process():
+    env = rl.make_env("CartPole-v1").definition.inner
+    return env, env.default_params.replace(gravity=9.8 + os.getpid() % 1000 / 1000)
+
+
+def test_workers_are_refused_where_they_cannot_be_had():
+    cluster = "--coordinator=127.0.0.1:1", "--processes=2", "--process-id=0"
+    for given, why in ((["--demos=/dev/stdin"], "a pipe"), (cluster, "for one machine")):
+        with pytest.raises(rl.UsageError, match=why):
+            cli(["train", "dqn", "CartPole-v1", "--workers=2", *given], standalone_mode=False)
