@@ -28,7 +28,11 @@ def main() -> None:
     def train(seed: jax.Array) -> jax.Array:
         def report(algorithm: Any, state: Any, key: jax.Array) -> tuple:
             act, limit = algorithm.make_act(state), params.max_steps_in_episode
-            with mock.patch("distrax.Distribution.sample", lambda self, **_: self.mode()):
+            likeliest = {"sample": lambda self, **_: self.mode()}
+            with (
+                mock.patch.multiple("distrax.Categorical", **likeliest),
+                mock.patch.multiple("distrax.MultivariateNormalDiag", **likeliest),
+            ):
                 returns = evaluate(act, key, env, params, args.episodes, limit)[1]
             jax.debug.callback(measure.print_evaluation, seed, returns.mean())
             return ()

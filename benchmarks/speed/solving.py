@@ -34,8 +34,8 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "CartPole-v1": Task(475, "ppo"),
-    "Acrobot-v1": Task(-90, "ppo"),
+    "CartPole-v1": Task(475, "a2c"),
+    "Acrobot-v1": Task(-90, "a2c"),
     "Pendulum-v1": Task(-170, "ppo"),
     "LunarLander-v3": Task(200, "ppo", "gymnasium/"),
     "Breakout-MinAtar": Task(20, "pqn", options=("--set=env.max_steps_in_episode=1000",)),

@@ -225,8 +225,8 @@ def _warm_up_and_advance(experiment: Experiment, state: RunState, counts: jax.Ar
 
 
 def _compile(name: str, part: jax.stages.Lowered) -> jax.stages.Compiled:
-    """The set-up runs once, so on a CPU it is compiled with little effort."""
-    if name != "first_state" or jax.default_backend() != "cpu":
+    """Set-up and evaluation hardly run, so on a CPU they are compiled with little effort."""
+    if name not in ("first_state", "report") or jax.default_backend() != "cpu":
         return part.compile()
     options: dict[str, Any] = {"xla_backend_optimization_level": 1}
     if jax.__version_info__ < (0, 11):

@@ -20,7 +20,8 @@ from purejaxrl.storage.position import Cohort
 _STARTING_SECONDS = 4.0
 _SIMULATOR_STEP_SECONDS = 4e-5
 _WEIGHT_AND_ROW_SECONDS = 6e-11
-_GAIN_ON_NETWORKS = 0.1
+_PASSES_OVER_A_ROLLOUT = 4
+_GAIN_ON_NETWORKS = 0.2
 _COMPILER_BYTES = 2**29
 
 _offer: contextvars.ContextVar[bool | None] = contextvars.ContextVar("offer", default=None)
@@ -69,6 +70,7 @@ def _seconds_saved(job: Job, programs: Programs, cohort: Cohort, count: int) -> 
     state = programs.get(cohort).state_shapes.learner.actor.state
     weights = sum(x.size for x in jax.tree.leaves(getattr(state, "params", state))) / cohort.width
     rows = plan.updates * math.prod(experiment.batch_shape)
+    rows *= _PASSES_OVER_A_ROLLOUT if experiment.traits.on_policy else 1
     networks = _GAIN_ON_NETWORKS * weights * rows * _WEIGHT_AND_ROW_SECONDS
     simulators = (count - 1) * plan.env_steps * _SIMULATOR_STEP_SECONDS if experiment.host else 0
     return len(programs.runs_like(cohort)) * (networks + simulators) / count
