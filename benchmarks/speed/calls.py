@@ -156,7 +156,7 @@ def hindsight() -> Iterator[Row]:
 
 def jobs() -> Iterator[Row]:
     """Eight seeds of `pqn`, already compiled. The floor is `jit(vmap(rl.train))` on all cores."""
-    for steps in (30_000, 1_000_000):
+    for steps in (30_000, 700_000):
         experiment, size = rl.preset("pqn", "Catch-bsuite", steps=steps), f"{steps:,} steps"
         train = over_seeds(lambda *x: rl.train(*x).final_return, 8, split=True, shared=1)
         floor = functools.partial(jax.jit(train), experiment, jax.random.split(KEY, 8))
@@ -171,6 +171,7 @@ def jobs() -> Iterator[Row]:
                 line = [sys.executable, "-m", "purejaxrl", *given, next(folders)]
                 subprocess.run(line, check=True)
 
+            jax.block_until_ready([floor(), run(), whole_command()])  # Compile them all.
             yield "rl.run, with a folder", size, run, floor
             yield "purejaxrl train", size, whole_command, floor
 

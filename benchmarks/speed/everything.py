@@ -25,7 +25,7 @@ def main() -> None:
         if subprocess.run(line + peers if name in WITH_PEERS else line).returncode:
             failed.append(name)
     if failed:
-        raise SystemExit(f"Not measured: {', '.join(failed)}.")
+        raise SystemExit(f"Failed, or missed a limit: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
