@@ -56,7 +56,7 @@ def render() -> str:
 
 def _section(backend: str, versions: dict[str, Figures]) -> str:
     machines = [
-        f"- {f['machine']['description']}. A large float32 matrix product reaches "
+        f"- {f['machine']['description']}. Matrix rate: "
         f"{f['machine']['flops'] / 1e9:,.0f} GFLOP/s."
         for f in versions.values()
     ]
@@ -143,8 +143,8 @@ def _memory(f: Figures) -> list[str]:
 
 def _repeat(f: Figures) -> list[str]:
     cold, warm, again = (f["startup"][key] for key in ("cold", "warm", "compiled_again"))
-    label = "From command to first update: first time / again with another learning rate"
-    return [label, f"{cold:.1f} s / {warm:.1f} s, {again} programs compiled"]
+    label = "To the first update, and again with another learning rate"
+    return [label, f"{cold:.1f} s; {warm:.1f} s, {again} compilations"]
 
 
 def _compilation(f: Figures) -> list[str]:

@@ -9,10 +9,9 @@ import sys
 import numpy as np
 import pytest
 
-import purejaxrl as rl
 from benchmarks.speed.kill_and_resume import kill_during
 from tests.runs import tiny_run
-from tests.runs.tiny_run import EVALUATIONS, SEEDS, table
+from tests.runs.tiny_run import SEEDS
 
 pytestmark = pytest.mark.slow
 
@@ -54,12 +53,7 @@ def test_two_processes_finish_a_run_after_one_is_killed(tmp_path):
     assert ["final return" in text for text in printed] == [True, False]
     assert "damaged" not in printed[0]
 
-    with tiny_run.cheaply():
-        alone = rl.run(tiny_run.experiment(), seeds=SEEDS, out=tmp_path / "alone", progress=False)
-    shared, expected = table(out), table(alone.folder)
-    assert len(shared) == SEEDS * EVALUATIONS
-    for name in expected.dtype.names:
-        np.testing.assert_allclose(shared[name], expected[name], rtol=1e-3, atol=1e-6)
+    alone = tiny_run.trained_alone_alike(out, SEEDS)
     summary = json.loads((out / "summary.json").read_text())
     assert summary["final_returns"] == alone.summary["final_returns"]
     with np.load(out / "policies/run-7.npz") as ours:

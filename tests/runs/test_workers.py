@@ -22,7 +22,6 @@ from purejaxrl.runs.cohorts import Programs
 from purejaxrl.runs.job import make_job
 from tests import tiny_envs
 from tests.runs import tiny_run
-from tests.runs.tiny_run import EVALUATIONS, table
 
 SEEDS = 5  # One of two workers has a spare row.
 PIPED = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
@@ -108,12 +107,7 @@ def test_whichever_process_is_killed_none_is_left_and_the_run_ends_as_in_one(tmp
     printed = last.communicate(timeout=120)[0]
     assert last.returncode == 0 and printed.count("final return") == 1, printed
     assert "Warning" not in printed
-    with tiny_run.cheaply():
-        alone = rl.run(tiny_run.experiment(), seeds=SEEDS, out=tmp_path / "alone", progress=False)
-    found, expected = table(out), table(alone.folder)
-    assert len(found) == SEEDS * EVALUATIONS
-    for name in expected.dtype.names:
-        np.testing.assert_allclose(found[name], expected[name], rtol=1e-3, atol=1e-6)
+    alone = tiny_run.trained_alone_alike(out, SEEDS)
     assert json.loads((out / "summary.json").read_text())["runs"] == alone.summary["runs"]
     for run, best in ((0, False), (4, False), (2, True), (3, True)):
         ours = rl.Policy.load(out, run=run, best=best, trust=True).arrays

@@ -111,5 +111,16 @@ SAVED_FORMS = {
 }
 
 
+def trained_alone_alike(folder, seeds):
+    """Train the tiny job in this process, check that its rows are the folder's, and return it."""
+    with cheaply():
+        alone = rl.run(experiment(), seeds=seeds, out=folder.with_name("alone"), progress=False)
+    found, expected = table(folder), table(alone.folder)
+    assert len(found) == seeds * EVALUATIONS
+    for name in expected.dtype.names:
+        np.testing.assert_allclose(found[name], expected[name], rtol=1e-3, atol=1e-6)
+    return alone
+
+
 def table(folder):
     return np.genfromtxt(folder / "metrics.csv", delimiter=",", names=True)
