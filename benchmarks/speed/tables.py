@@ -56,8 +56,7 @@ def render() -> str:
 
 def _section(backend: str, versions: dict[str, Figures]) -> str:
     machines = [
-        f"- {f['machine']['description']}. Matrix rate: "
-        f"{f['machine']['flops'] / 1e9:,.0f} GFLOP/s."
+        f"- {f['machine']['description']}. Matrix rate: {f['machine']['flops'] / 1e9:,.0f} GFLOP/s."
         for f in versions.values()
     ]
     parts, tables = [f"### {backend.upper()}", "\n".join(machines)], map(_tables, versions.values())
