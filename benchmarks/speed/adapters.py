@@ -8,7 +8,6 @@ never resets, so the times are compared over a few steps in which no episode end
 if an adapter adds over 10%. A run of all suites writes that section of docs/performance.md.
 """
 
-import argparse
 import statistics
 import sys
 import time
@@ -20,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import purejaxrl as rl
-from benchmarks import published
+from benchmarks import cli, published
 
 ENVS, STEPS, MOST = 64, 16, 1.1
 SECONDS = 3.0  # Of timing, for each task.
@@ -166,11 +165,7 @@ def measure(suite: str) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(TASKS)}")
-    chosen = parser.parse_args().suites or list(TASKS)
-    if unknown := set(chosen) - set(TASKS):
-        parser.error(f"no such suite: {', '.join(sorted(unknown))}")
+    chosen = cli.parse_sections(cli.parser(__doc__), TASKS).sections or list(TASKS)
     rl.use_cpu_cores()
     rows, ratios = [], []
     for suite in chosen:

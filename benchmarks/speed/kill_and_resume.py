@@ -7,7 +7,6 @@ checkpoint. After each kill its rows must be the first rows of the unbroken run.
 metrics, final returns and policies must be the same, bit for bit. The status is 1 if any differ.
 """
 
-import argparse
 import json
 import multiprocessing
 import os
@@ -20,6 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from benchmarks import cli
 
 # Each command is a fork of a process that has these imported but has not started JAX.
 FORKS = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
@@ -133,17 +134,14 @@ def try_case(name: str, kills: int, work: Path) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser = cli.parser(__doc__)
     parser.add_argument("--kills", type=int, default=5, help="for each case")
     parser.add_argument("--seed", type=int, default=0, help="of the moments")
-    options = parser.parse_args()
-    if unknown := set(options.cases) - CASES.keys():
-        parser.error(f"unknown case {unknown.pop()}; choose from {', '.join(CASES)}")
+    options = cli.parse_sections(parser, CASES)
     FORKS.set_forkserver_preload(SLOW_IMPORTS)
     results = []
     with tempfile.TemporaryDirectory() as work:
-        for name in options.cases or CASES:
+        for name in options.sections or CASES:
             random.seed(f"{name} {options.seed}")
             results.append(try_case(name, options.kills, Path(work)))
     sys.exit(not all(results))
